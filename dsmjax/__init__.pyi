@@ -1,0 +1,12 @@
+from .model.catalogue import hermite as hermite
+from .model.catalogue import leaky_relu as leaky_relu
+from .model.catalogue import nonlinearity as nonlinearity
+from .model.catalogue import quadratic_fold as quadratic_fold
+from .model.data import Dataset as Dataset
+from .model.data import Gaussian as Gaussian
+from .model.data import HiddenManifold as HiddenManifold
+from .numerics.status import Status as Status
+from .simulation.simulate import simulate as simulate
+from .theory.exact_score import exact_score as exact_score
+from .theory.learning_curve import learning_curve as learning_curve
+from .theory.solve import solve as solve

@@ -1,0 +1,1 @@
+"""What is studied: the noise schedule, the nonlinearities and the data."""

@@ -1,0 +1,162 @@
+"""The ways to name or give an activation or a fold."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+from jax.typing import ArrayLike
+
+from ..numerics.hermite import hermite_basis, hermite_sum
+from ..numerics.status import OK, Status, is_traced, stand_in, unless
+from .checks import RANGES, checked, require_float64
+from .functions import from_function, immediately
+from .kernel import TERMS, abs_small_noise, sign_small_noise, tabulate
+from .measurement import Measurement, measure_smooth
+from .nonlinearity import Nonlinearity
+
+NonlinearityLike = str | Callable[[Array], Array] | Nonlinearity
+
+_MOST_COEFFICIENTS = 21  # Higher degrees have their weight beyond the quadrature's reach.
+
+
+def nonlinearity(
+    f: NonlinearityLike, *, kinks: ArrayLike | list[Any] = (), raw_scale: bool = False
+) -> Nonlinearity:
+    """Standardise a function, for use as an activation or a fold.
+
+    Every argument that takes a nonlinearity calls this for you. Call it to set an option.
+
+    Args:
+        f: a name from `NAMES`, or an elementwise JAX function. Parameters that it closes over
+            or holds stay differentiable.
+        kinks: points where f is not smooth. Those made by `abs`, `sign`, `maximum`, `minimum`,
+            `clip` and comparisons are found for you.
+        raw_scale: only centre f, and keep its variance. `lam` and `tau` then mean what they
+            do in papers that use f as it is.
+    """
+    require_float64()
+    if isinstance(f, str):
+        f = _named(f)
+    elif not callable(f):
+        raise ValueError(f"a nonlinearity is a name or a JAX function, got {f!r:.60}")
+    elif not isinstance(f, Nonlinearity):
+        f = from_function(f, checked("kinks", kinks).reshape(-1))
+    return f.with_raw_scale() if raw_scale else f
+
+
+def hermite(coefficients: ArrayLike | list[Any]) -> Nonlinearity:
+    """Σ_k coefficients[k]·He_k(x)/√k!, from degree 0, standardised."""
+    series = checked("coefficients", coefficients)
+    if series.ndim != 1 or not 2 <= len(series) <= _MOST_COEFFICIENTS:
+        raise ValueError(
+            f"coefficients must list 2 to {_MOST_COEFFICIENTS} numbers, got shape {series.shape}"
+        )
+    if is_traced(series):
+        valid = jnp.isfinite(series).all() & series[1:].any()
+        return _series("hermite", stand_in(valid, series, 1.0), unless(valid, Status.BAD_INPUT))
+    if not series[1:].any():
+        raise ValueError(f"coefficients {series.tolist()} give a constant function")
+    return _series(f"hermite({series.tolist()})", series)
+
+
+def quadratic_fold(power: ArrayLike) -> Nonlinearity:
+    """√(1 − power)·x + √power·(x² − 1)/√2. The paper's folded manifold has power 0.05."""
+    name, power, status = _parameter("quadratic_fold", "power", power)
+    xp = power.__array_namespace__()
+    fold = _series(name, xp.stack([0 * power, (1 - power) ** 0.5, power**0.5]), status)
+    # Set from the powers themselves, because their roots have no derivative at 0 and 1.
+    powers = xp.stack([1 - power, power, power, 0 * power])
+    kernel = fold.kernel._replace(powers=powers, table=power * tabulate(np.eye(3)[2]))
+    return eqx.tree_at(lambda f: f.kernel, fold, kernel)
+
+
+def leaky_relu(slope: ArrayLike = 0.01) -> Nonlinearity:
+    """x above 0 and slope·x below, standardised."""
+    return _piecewise_linear(*_parameter("leaky_relu", "slope", slope))
+
+
+def _parameter(family: str, name: str, value: Any) -> tuple[str, Any, Any]:
+    """A family member's name, its checked parameter and its status."""
+    require_float64()
+    value = checked(name, value)
+    if value.ndim:
+        raise ValueError(f"{name} must be one number, got shape {value.shape}; use jax.vmap")
+    if not is_traced(value):
+        return f"{family}({float(value)!r})", np.asarray(value), OK
+    valid = RANGES[name].holds(value)
+    return family, stand_in(valid, value, 0.5), unless(valid, Status.BAD_INPUT)
+
+
+def _series(name: str, series: Any, status: Any = OK) -> Nonlinearity:
+    std = (series[1:] @ series[1:]) ** 0.5
+    padded = np.eye(TERMS, len(series))[:, 1:] @ series[1:] / std
+    measured = Measurement(series[0], std, padded, tabulate(padded), status=status)
+    return Nonlinearity(name, Partial(hermite_sum, series), measured)
+
+
+def _sign_series() -> np.ndarray:
+    """E[sign(x)·He_k(x)]/√k! = 2φ(0)·He_{k−1}(0)/√k!."""
+    at_zero = hermite_basis(np.zeros(()), TERMS - 1)
+    return np.append(0, np.sqrt(2 / np.pi) * at_zero / np.sqrt(np.arange(1, TERMS)))
+
+
+def _sign() -> Nonlinearity:
+    series = _sign_series()
+    table = tabulate(series, sign_small_noise())
+    measured = Measurement(np.float64(0), np.float64(1), series, table, np.zeros(1))
+    return Nonlinearity("sign", Partial(lambda x: jnp.sign(x)), measured)
+
+
+def _two_slopes(slope: Array, x: Array) -> Array:
+    return jnp.where(x > 0, x, slope * x)
+
+
+def _piecewise_linear(name: str, slope: Any, status: Any = OK) -> Nonlinearity:
+    """The function is odd·x + even·|x|, and |x| is the integral of sign x."""
+    odd, even = (1 + slope) / 2, (1 - slope) / 2
+    of_abs = np.append(0, _sign_series()[:-1] / np.sqrt(np.arange(1, TERMS)))
+    std = (odd**2 + even**2 * (1 - 2 / np.pi)) ** 0.5
+    series = (odd * np.eye(1, TERMS, 1)[0] + even * of_abs) / std
+    table = (even / std) ** 2 * tabulate(of_abs, abs_small_noise())
+    mean = even * np.sqrt(2 / np.pi)
+    measured = Measurement(mean, std, series, table, np.zeros(1), status=status)
+    return Nonlinearity(name, Partial(_two_slopes, slope), measured)
+
+
+def _smooth(name: str) -> Nonlinearity:
+    function = Partial(_SMOOTH[name])
+    with immediately():
+        measured = measure_smooth(jax.jit(function))
+    assert measured is not None
+    return Nonlinearity(name, function, measured)
+
+
+_SLOPES = {"relu": 0.0, "leaky_relu": 0.01, "abs": -1.0}
+_SMOOTH: dict[str, Callable[[Array], Array]] = {
+    "tanh": lambda x: jnp.tanh(x),
+    "erf": lambda x: jax.lax.erf(x),
+    "sigmoid": lambda x: jax.nn.sigmoid(x),
+    "gelu": lambda x: jax.nn.gelu(x, approximate=False),
+    "silu": lambda x: jax.nn.silu(x),
+    "softplus": lambda x: jax.nn.softplus(x),
+}
+NAMES = (*_SLOPES, "sign", *_SMOOTH, "identity")
+
+
+@functools.cache
+def _named(name: str) -> Nonlinearity:
+    if name in _SLOPES:
+        return _piecewise_linear(name, np.float64(_SLOPES[name]))
+    if name in _SMOOTH:
+        return _smooth(name)
+    if name == "sign":
+        return _sign()
+    if name == "identity":
+        return _series(name, np.array([0.0, 1.0]))
+    raise ValueError(f"unknown nonlinearity {name!r}; choose from {', '.join(NAMES)}")

@@ -1,0 +1,142 @@
+"""Every argument's allowed range, and the two ways to enforce it.
+
+`check` runs first and raises on a bad concrete value. `sanitise` runs inside `jit`, where a
+bad value can only be marked.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import psutil
+from jax import Array
+
+from ..numerics.status import is_traced, stand_in
+
+
+class Range(NamedTuple):
+    low: float
+    high: float
+    brackets: str = "()"
+
+    def holds(self, x: Any) -> Any:
+        above = x >= self.low if self.brackets[0] == "[" else x > self.low
+        return above & (x <= self.high if self.brackets[1] == "]" else x < self.high)
+
+    def __str__(self) -> str:
+        return f"{self.brackets[0]}{self.low:g}, {self.high:g}{self.brackets[1]}"
+
+
+_POSITIVE = Range(0, math.inf)
+_FINITE = Range(-math.inf, math.inf)
+RANGES = {
+    "t": _POSITIVE,
+    "psi_D": Range(0, 1, "(]"),
+    "psi_n": Range(0, math.inf, "(]"),
+    "psi_p": _POSITIVE,
+    "lam": Range(0, math.inf, "[)"),
+    "m": Range(1, math.inf, "[]"),
+    "d": Range(1, math.inf, "[]"),
+    "eps": _POSITIVE,
+    "tau": Range(0, math.inf, "[]"),
+    "power": Range(0, 1, "[]"),
+    "slope": _FINITE,
+    "coefficients": _FINITE,
+    "kinks": _FINITE,
+    "eigenvalues": Range(0, math.inf, "[)"),
+    "weights": Range(0, math.inf, "[)"),
+    "exponent": _FINITE,
+    "x": _FINITE,
+}
+
+
+def require_float64() -> None:
+    if jax.dtypes.canonicalize_dtype(np.float64) != np.float64:
+        raise RuntimeError(
+            "dsmjax needs float64, which has been switched off; "
+            "call jax.config.update('jax_enable_x64', True) outside any jit"
+        )
+
+
+def checked(name: str, value: Any) -> Any:
+    """`value` as a float64 array. If it is concrete, it must lie in `RANGES[name]`."""
+    allowed = RANGES[name]
+    if isinstance(value, float) and allowed.holds(value):
+        return np.float64(value)
+    if is_traced(value):
+        return jax.lax.convert_element_type(jnp.asarray(value), np.float64)
+    try:
+        numbers = np.asarray(value).astype(np.float64, casting="same_kind", copy=False)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be real numbers in {allowed}, got {value!r:.60}") from None
+    good = allowed.holds(numbers)
+    if not good.all():
+        index = np.unravel_index(np.argmin(good), numbers.shape)
+        where = f" at index {', '.join(map(str, index))}" if index else ""
+        raise ValueError(f"{name} must be in {allowed}, got {numbers[index].item()!r}{where}")
+    return numbers
+
+
+def check(**arguments: Any) -> dict[str, Any]:
+    """`checked` for every argument that is not None. Their shapes must broadcast."""
+    require_float64()
+    arrays = {name: checked(name, value) for name, value in arguments.items() if value is not None}
+    common_shape(arrays)
+    return arrays
+
+
+def common_shape(arrays: Mapping[str, Any]) -> tuple[int, ...]:
+    shapes = {name: array.shape for name, array in arrays.items() if array.shape}
+    try:
+        return np.broadcast_shapes(*shapes.values()) if shapes else ()
+    except ValueError:
+        listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items())
+        raise ValueError(
+            f"shapes do not broadcast: {listed}; for an outer product, use sweep"
+        ) from None
+
+
+def sanitise(arrays: Mapping[str, Any]) -> tuple[dict[str, Array], Array]:
+    """Replace bad values by harmless ones, and say at which points all values were good.
+
+    The arrays come back with one common rank but their own sizes, so that work which depends
+    on only a few of them stays small.
+    """
+    rank = max(map(jnp.ndim, arrays.values()))
+    arrays = {name: with_rank(array, rank) for name, array in arrays.items()}
+    good = {name: RANGES[name].holds(array) for name, array in arrays.items()}
+    safe = {name: stand_in(good[name], array, 1.0) for name, array in arrays.items()}
+    return safe, functools.reduce(operator.and_, good.values())
+
+
+def with_rank(array: Any, rank: int) -> Array:
+    """Add leading axes, as NumPy would: JAX can be set to refuse to do so implicitly."""
+    return jnp.reshape(array, (1,) * (rank - jnp.ndim(array)) + jnp.shape(array))
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    """Check an argument that sets an array's size."""
+    if is_traced(value):
+        raise ValueError(f"{name} sets an array's size, so it must be static, not traced")
+    number = np.asarray(value)
+    if number.ndim or number.dtype.kind not in "iuf" or not float(number).is_integer():
+        raise ValueError(f"{name} must be a whole number, got {value!r:.60}")
+    if number < least:
+        raise ValueError(f"{name} must be at least {least}, got {value}")
+    return int(number)
+
+
+def require_memory(size: float, what: str, available: float | None = None) -> None:
+    """Refuse a job of `size` bytes that cannot fit, by default in the free main memory."""
+    if size < 2**26 and available is None:  # Asking the system costs more than a small job.
+        return
+    free = psutil.virtual_memory().available if available is None else available
+    if size > free:
+        raise ValueError(
+            f"{what} needs about {size / 1e9:,.1f} GB of memory, but {free / 1e9:,.1f} GB is free"
+        )

@@ -1,0 +1,197 @@
+"""The kinds of data. Each has mean 0 and variance 1 per coordinate, on average."""
+
+import abc
+from collections.abc import Mapping
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from ..numerics.status import OK, Status, is_traced, stand_in, summarise, unless
+from .catalogue import NonlinearityLike, nonlinearity
+from .checks import RANGES, checked, require_float64, require_memory, whole_number
+from .nonlinearity import Nonlinearity
+from .spectra import Atoms, MarchenkoPastur, Spectrum
+
+
+class AbstractData(eqx.Module):
+    """A distribution of x in R^d."""
+
+    status: eqx.AbstractVar[Any]  # Of the parameters that do not broadcast.
+
+    @property
+    @abc.abstractmethod
+    def spectrum(self) -> Spectrum:
+        """The eigenvalues of the covariance that the features see."""
+
+    @property
+    def ratios(self) -> Mapping[str, Any]:
+        """The parameters that broadcast with a call's other numbers."""
+        return {}
+
+    @property
+    def is_folded(self) -> bool:
+        """Whether the exact score needs more than the spectrum."""
+        return False
+
+
+class HiddenManifold(AbstractData):
+    """x = σ(Mξ/√D), with M (d × D) and ξ (D) standard normal.
+
+    Args:
+        psi_D: D/d, in (0, 1]. An array broadcasts with the numbers of each call.
+        fold: σ, as a name or a JAX function. It is standardised. The default is linear.
+    """
+
+    psi_D: Array
+    fold: Nonlinearity
+
+    def __init__(self, psi_D: ArrayLike, fold: NonlinearityLike = "identity") -> None:
+        self.psi_D = checked("psi_D", psi_D)
+        self.fold = nonlinearity(fold)
+        if self.fold.is_raw:
+            raise ValueError("a fold is always standardised; raw_scale is for activations")
+
+    @property
+    def spectrum(self) -> MarchenkoPastur:
+        powers = self.fold.kernel.powers
+        return MarchenkoPastur(self.psi_D, powers[0], powers[1])
+
+    @property
+    def status(self) -> Any:
+        return self.fold.status
+
+    @property
+    def ratios(self) -> Mapping[str, Any]:
+        return {"psi_D": self.psi_D}
+
+    @property
+    def is_folded(self) -> bool:
+        return self.fold.name != "identity"
+
+    def __repr__(self) -> str:
+        return f"HiddenManifold(psi_D={summarise(self.psi_D)}, fold={self.fold!r})"
+
+
+class Gaussian(AbstractData):
+    """x ~ N(0, C), for any spectrum of C. `Gaussian()` is isotropic.
+
+    Args:
+        eigenvalues: of C, zeros allowed. They are scaled to mean 1.
+        weights: the share of directions that has each eigenvalue. Equal by default.
+    """
+
+    eigenvalues: Array
+    weights: Array
+    status: Any
+
+    def __init__(self, eigenvalues: Any = (1.0,), weights: Any = None) -> None:
+        require_float64()
+        values = checked("eigenvalues", eigenvalues)
+        shares = np.ones(values.shape) if weights is None else checked("weights", weights)
+        if values.ndim != 1 or not values.size or shares.shape != values.shape:
+            raise ValueError(
+                "eigenvalues must be one non-empty list, and weights as long; "
+                f"got shapes {values.shape} and {shares.shape}"
+            )
+        valid = (
+            RANGES["eigenvalues"].holds(values).all()
+            & RANGES["weights"].holds(shares).all()
+            & ((values > 0) & (shares > 0)).any()
+        )
+        if is_traced((values, shares)):
+            values, shares = stand_in(valid, values, 1.0), stand_in(valid, shares, 1.0)
+            self.status = unless(valid, Status.BAD_INPUT)
+        elif valid:
+            self.status = OK
+        else:
+            raise ValueError("eigenvalues must include a positive one, with a positive weight")
+        self.weights = shares / shares.sum()
+        self.eigenvalues = values / (self.weights @ values)
+
+    @classmethod
+    def isotropic(cls) -> "Gaussian":
+        return cls()
+
+    @classmethod
+    def power_law(cls, exponent: ArrayLike, size: int = 100) -> "Gaussian":
+        """The eigenvalues k^(−exponent) for k = 1 … `size`."""
+        ranks = np.arange(1.0, whole_number("size", size) + 1)
+        return cls(ranks ** -checked("exponent", exponent))
+
+    @classmethod
+    def subspace(cls, psi_D: ArrayLike) -> "Gaussian":
+        """Isotropic within a share `psi_D` of the directions, and zero in the others."""
+        share = checked("psi_D", psi_D)
+        return cls([1.0, 0.0], [share, 1 - share])
+
+    @property
+    def spectrum(self) -> Atoms:
+        return Atoms(self.eigenvalues, self.weights)
+
+    def __repr__(self) -> str:
+        return f"Gaussian({summarise(self.eigenvalues)}, weights={summarise(self.weights)})"
+
+
+class Dataset(AbstractData):
+    """Your own samples, centred and then divided by one number to mean variance 1.
+
+    The theory sees the spectrum of their covariance, so its score error is relative to the
+    Gaussian with that covariance. The simulator trains and tests on the rows themselves.
+
+    Args:
+        x: one sample per row. Further axes, as of images, are flattened.
+
+    Attributes:
+        rows: (x − mean)/scale.
+        mean, scale: per column, and one number for all columns.
+        eigenvalues: of the covariance of `rows`, largest first.
+    """
+
+    rows: Array
+    mean: Array
+    scale: Array
+    eigenvalues: Array
+    status: Any
+
+    def __init__(self, x: Any) -> None:
+        require_float64()
+        x = checked("x", x)
+        if x.ndim < 2 or len(x) < 2 or not x.size:
+            raise ValueError(f"x must hold at least two samples, one per row; got shape {x.shape}")
+        count, d = len(x), x.size // len(x)
+        require_memory(8 * (2 * x.size + 3 * min(count, d) ** 2), f"x of shape {x.shape}")
+        x, xp = x.reshape(count, d), x.__array_namespace__()
+        valid = xp.isfinite(x).all() & (x != x[:1]).any()
+        if is_traced(x):
+            x, self.status = stand_in(valid, x, np.eye(count, d)), unless(valid, Status.BAD_INPUT)
+        elif valid:
+            self.status = OK
+        else:
+            raise ValueError("x is constant: every row is the same")
+        self.mean = x.mean(0)
+        centred = x - self.mean[None]
+        self.scale = xp.linalg.norm(centred) / x.size**0.5
+        self.rows = rows = centred / self.scale
+        gram = rows.T @ rows if d <= count else rows @ rows.T
+        values = xp.linalg.eigvalsh(gram / count)[::-1]
+        self.eigenvalues = xp.pad(xp.maximum(values, 0), (0, d - len(values)))
+
+    @property
+    def d(self) -> int:
+        return self.rows.shape[-1]
+
+    @property
+    def spectrum(self) -> Atoms:
+        return Atoms(self.eigenvalues, np.full(self.d, 1 / self.d))
+
+    def __repr__(self) -> str:
+        return f"Dataset({self.rows.shape[-2]} rows, d={self.d}, scale={summarise(self.scale)})"
+
+
+def check_data(data: Any) -> AbstractData:
+    if not isinstance(data, AbstractData):
+        raise ValueError(f"data must be a HiddenManifold, Gaussian or Dataset, got {data!r:.60}")
+    return data

@@ -1,0 +1,11 @@
+"""The forward process x_t = a·x + √h·z."""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+
+def signal_and_noise(t: ArrayLike) -> tuple[Array, Array]:
+    """The variances a² = exp(−2t) and h = 1 − a², each to full relative accuracy."""
+    exponent = -2 * jnp.asarray(t)
+    return jnp.exp(exponent), -jnp.expm1(exponent)

@@ -1,0 +1,139 @@
+"""How a point fails: NaN and a status at that point, and no effect on any other."""
+
+import dataclasses
+import enum
+import functools
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+
+class Status(enum.IntEnum):
+    """Why a point has, or lacks, a value. The numbers are saved in files: never reuse one."""
+
+    OK = 0
+    BAD_INPUT = 1
+    NOT_CONVERGED = 2
+    UNRESOLVED = 3
+    OUT_OF_RANGE = 4
+    SINGULAR = 5
+
+    @property
+    def message(self) -> str:
+        return _MESSAGES[self]
+
+
+OK = np.int8(Status.OK)
+_MESSAGES = {
+    Status.OK: "ok",
+    Status.BAD_INPUT: "a traced input is NaN or not allowed; call without jit to see which",
+    Status.NOT_CONVERGED: "the iteration did not converge; try a larger lam or milder ratios",
+    Status.UNRESOLVED: (
+        "the quadrature cannot resolve the nonlinearity; "
+        "list its kinks with nonlinearity(f, kinks=[...]), or smooth it"
+    ),
+    Status.OUT_OF_RANGE: "too far outside the supported range to be accurate in float64",
+    Status.SINGULAR: "the matrix is singular to working precision; use a larger lam",
+}
+
+
+def unless(ok: ArrayLike, failure: Status) -> Array:
+    """`Status.OK` where `ok` holds, and `failure` elsewhere."""
+    return jnp.where(ok, OK, np.int8(failure))
+
+
+def first_failure(*statuses: ArrayLike) -> Array:
+    """At each point, the first of `statuses` that is not OK."""
+    merged = functools.reduce(lambda a, b: jnp.where(a != 0, a, b), statuses)
+    return jnp.asarray(merged, jnp.int8)
+
+
+@jax.custom_jvp
+def stand_in(ok: ArrayLike, value: ArrayLike, harmless: ArrayLike) -> Array:
+    """`value` where `ok`, else `harmless`: put it before a formula, and `flag` after.
+
+    Derivatives pass straight through, so that the NaN from `flag` reaches the bad input.
+    """
+    return jnp.where(ok, value, harmless)
+
+
+@stand_in.defjvp
+def _stand_in_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    result = stand_in(*primals)
+    return result, jnp.broadcast_to(tangents[1], result.shape)
+
+
+@jax.custom_jvp
+def flag(ok: ArrayLike, value: ArrayLike) -> Array:
+    """`value` where `ok`, else NaN. A derivative is NaN only if it uses a failed point."""
+    return jnp.where(ok, value, jnp.nan)
+
+
+@flag.defjvp
+def _flag_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    ok, value = primals
+    result = flag(ok, value)
+    # Transposing a product with NaN would turn the zero cotangent of an unused point into NaN.
+    # A "linear solve" with the identity is JAX's way to give a linear map its own transpose.
+    tangent = jax.lax.custom_linear_solve(
+        lambda x: x,
+        jnp.broadcast_to(tangents[1], result.shape),
+        solve=lambda _, x: jnp.where(ok, x, jnp.nan),
+        transpose_solve=lambda _, x: jnp.where(ok | (x == 0), x, jnp.nan),
+    )
+    return result, tangent
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))  # pyright: ignore[reportAttributeAccessIssue]
+
+
+def describe_failures(status: ArrayLike) -> str:
+    """One line that counts the failed points by cause; empty if there are none."""
+    codes = np.asarray(status)
+    causes, counts = np.unique(codes[codes != Status.OK], return_counts=True)
+    return "; ".join(
+        f"{count:,} of {codes.size:,} points failed: {Status(cause).message}"
+        for cause, count in zip(causes, counts, strict=True)
+    )
+
+
+class AbstractResult(eqx.Module):
+    """Values with a `Status` per point. The values are NaN wherever `ok` is false."""
+
+    status: eqx.AbstractVar[Array]
+
+    @property
+    def ok(self) -> Array:
+        return self.status == 0
+
+    def why(self) -> str:
+        """Say in words which points failed, and what may help."""
+        return describe_failures(self.status) or Status.OK.message
+
+    def _shown(self) -> dict[str, Any]:
+        names = (field.name for field in dataclasses.fields(self))
+        return {name: getattr(self, name) for name in names if name != "status"}
+
+    def __repr__(self) -> str:
+        lines = [f"  {name}: {summarise(value)}" for name, value in self._shown().items()]
+        # Under a transformation, or in a pytree of derivatives, there is no status to read.
+        if not is_traced(self.status) and np.asarray(self.status).dtype.kind == "i":
+            lines.append(f"  status: {self.why()}")
+        return "\n".join([f"{type(self).__name__}(", *lines, ")"])
+
+
+def summarise(value: Any) -> str:
+    if is_traced(value) or not eqx.is_array(value):
+        return value if isinstance(value, str) else repr(value)
+    values = np.asarray(value)
+    if values.size <= 6 and values.ndim <= 1:
+        return np.array2string(values, formatter={"float_kind": "{:.6g}".format})
+    known = values[values == values]
+    span = f" from {known.min():.6g} to {known.max():.6g}" if known.size else ""
+    return f"{values.dtype}{list(values.shape)}{span}"

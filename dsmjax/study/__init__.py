@@ -1,0 +1,1 @@
+"""Sweeps, files and plots, built on the theory and the simulator."""

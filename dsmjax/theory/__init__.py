@@ -1,0 +1,1 @@
+"""Predictions from the asymptotic equations. Never imports the simulator, its check."""
