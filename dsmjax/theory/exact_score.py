@@ -1,0 +1,64 @@
+"""The test error E* of the exact score, which no model can beat."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from ..model.checks import check, sanitise
+from ..model.data import AbstractData, check_data
+from ..model.schedule import signal_and_noise
+from ..model.spectra import MarchenkoPastur, Spectrum
+from ..numerics.status import AbstractResult, Status, first_failure, flag, unless
+
+
+class ExactScore(AbstractResult):
+    """What the exact score achieves.
+
+    Attributes:
+        test: its test error, E* = (a²/h)·mmse(x | x_t).
+        overlap: q*, the share of the latent ξ's variance that x_t explains.
+        free_energy: f(q*), the limit of E log P_t(x_t | M)/D.
+        status: a `Status` per point.
+
+    Only a `HiddenManifold` has a latent: for other data `overlap` and `free_energy` are None.
+    """
+
+    test: Array
+    overlap: Array | None
+    free_energy: Array | None
+    status: Array
+
+
+def exact_score(data: AbstractData, *, t: ArrayLike) -> ExactScore:
+    """The exact score's test error at time `t`, which broadcasts with the data's `psi_D`."""
+    arrays = check(t=t, **check_data(data).ratios)
+    if data.is_folded:
+        raise NotImplementedError("the exact score of a folded manifold is not available yet")
+    return _gaussian(data.spectrum, data.status, arrays)
+
+
+def gaussian_exact_test(spectrum: Spectrum, a2: Array, h: Array) -> Array:
+    """a²⟨c/(a²c + h)⟩: E* for Gaussian data, and an upper bound on it for any other."""
+    return a2 * spectrum.resolvent(a2, h)[1]
+
+
+@jax.jit
+def _gaussian(spectrum: Spectrum, status: Any, arrays: dict[str, Any]) -> ExactScore:
+    safe, valid = sanitise(arrays)
+    a2, h = signal_and_noise(safe["t"])
+    overlap = free_energy = None
+    if isinstance(spectrum, MarchenkoPastur):
+        psi_D = safe["psi_D"]
+        spectrum = spectrum._replace(psi_D=psi_D)
+        # For a linear fold Y given V is normal, and this is the reciprocal of its variance.
+        precision = spectrum.resolvent(a2, h)[0]
+        odds = a2 * precision / psi_D  # q/(1 − q)
+        overlap = odds / (1 + odds)
+        log_evidence = (jnp.log(precision / (2 * jnp.pi)) - 1) / 2
+        free_energy = (overlap - jnp.log1p(odds)) / 2 + log_evidence / psi_D
+    values = gaussian_exact_test(spectrum, a2, h), overlap, free_energy
+    status = first_failure(status, unless(valid, Status.BAD_INPUT))
+    return ExactScore(*jax.tree.map(lambda x: flag(status == 0, x), values), status)
