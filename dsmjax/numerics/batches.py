@@ -1,0 +1,40 @@
+"""Run an elementwise computation over many points, in blocks that suit the device."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+
+def block_size(cost: int = 1) -> int:
+    """How many points to take at once, if each needs `cost` numbers in its widest array.
+
+    A CPU is fastest when a block stays in cache and few points wait for a slow neighbour. A GPU
+    needs enough work to hide the launch of each kernel.
+    """
+    if jax.default_backend() == "cpu":
+        return max(1, min(1024, 2**15 // cost))
+    return max(1, min(2**20, 2**24 // cost))
+
+
+def map_points(function: Callable[[Any], Any], points: Any, cost: int = 1) -> Any:
+    """Apply `function`, which takes and returns pytrees of 1-D arrays, to arrays that broadcast."""
+    shape = jnp.broadcast_shapes(*map(jnp.shape, jax.tree.leaves(points)))
+    size = math.prod(shape)
+    flat = jax.tree.map(lambda x: jnp.broadcast_to(x, shape).reshape(size), points)
+    count = -(-size // block_size(cost))
+    if count <= 1:
+        results = function(flat)
+    else:
+        block = -(-size // count)
+        blocks = jax.tree.map(
+            lambda x: jnp.pad(x, (0, count * block - size), "edge").reshape(count, block), flat
+        )
+        # Wide intermediates are recomputed for a gradient, so its memory does not grow with them.
+        each = jax.checkpoint(function) if cost > 1 else function  # pyright: ignore[reportPrivateImportUsage]
+        results = jax.tree.map(
+            lambda x: x.reshape(-1, *x.shape[2:])[:size], jax.lax.map(each, blocks)
+        )
+    return jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), results)

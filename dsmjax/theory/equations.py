@@ -1,0 +1,127 @@
+"""The ζ-equations, reduced to the stationary point of a convex function.
+
+The unknowns are y = 1/χ, y₂ (with m noise draws per sample) and ω. Each Hermite degree of the
+features is a block whose variance θ = S·(y + q) + N·b has a part S that follows the data and a
+part N that follows the noise, where b = y₂ + (y − y₂)/m + q. With G = 1/(ω + θ), and with
+signal = Σ⟨SG⟩ and noise = Σ⟨NG⟩ summed over the blocks,
+
+    y·(1 + (signal + noise/m)/ψn) = 1
+    y₂·(1 + noise/(m·ψn)) = 1
+    (y + q)·signal + b·noise + λ/ω = ψp.
+
+A degree with far more than d dimensions has G = 1/ω. As d → ∞ that is every degree but the
+first, and together they have S = v² and N = s². docs/model.md has the derivation.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from ..model.spectra import Spectrum
+from ..numerics.newton import Unknowns, reciprocal
+from .finite_size import Block
+
+
+class Problem(NamedTuple):
+    """The equations' parameters, each with one value per point."""
+
+    spectrum: Spectrum
+    mu2: Any  # μ₁²
+    a2: Any
+    h: Any
+    v2: Any
+    s2: Any
+    psi_n: Any
+    psi_p: Any
+    ridge: Any  # λ, or the paper's −z.
+    m: Any = None  # None is ∞, and drops y₂.
+    blocks: tuple[Block, ...] = ()  # Higher degrees of finite dimension, left out of v² and s².
+    q: Any = 0.0  # The weight of the test loss.
+    q_linear: Any = 0.0  # The paper's q, which weighs the linear block alone.
+
+
+class State(NamedTuple):
+    """What the linear block looks like at given unknowns."""
+
+    y: Array
+    omega: Array
+    y2: Any
+    b: Any
+    kappa1: Array
+    kappa2: Array
+    G: Array  # ⟨G⟩, the paper's 𝒦.
+    cG: Array  # ⟨cG⟩
+
+
+def state(x: Unknowns, p: Problem) -> State:
+    y, y2, omega = x if p.m is not None else (x[0], 1.0, x[1])
+    b = (y2 if p.m is None else y2 * (1 - 1 / p.m) + y / p.m) + p.q
+    kappa1 = p.a2 * (p.mu2 * (y + p.q) + p.q_linear)
+    kappa2 = p.h * (p.mu2 * b + p.q_linear)
+    return State(y, omega, y2, b, kappa1, kappa2, *p.spectrum.resolvent(kappa1, omega + kappa2))
+
+
+def equations(x: Unknowns, p: Problem) -> list[tuple[Any, Any]]:
+    """The two sides of each equation."""
+    s = state(x, p)
+    g = reciprocal(s.omega)
+    signal, noise = p.v2 * g, p.s2 * g
+    for block in p.blocks:
+        more_signal, more_noise = block.averages(p.a2, p.h, s.y + p.q, s.b, s.omega)
+        signal, noise = signal + more_signal, noise + more_noise
+    nonlinear = (s.y + p.q) * signal + s.b * noise + p.ridge * g
+    signal, noise = signal + p.a2 * p.mu2 * s.cG, noise + p.h * p.mu2 * s.G
+    per_sample, per_draw = (
+        (signal, noise) if p.m is None else (signal + noise / p.m, noise * s.y2 * (1 - 1 / p.m))
+    )
+
+    # The last equation counts how the ψp features are spent. Where ψp nearly fills the
+    # samples' capacity ψn or the linear block's capacity 1, the count is flat. Counting what is
+    # left vacant instead is the same equation, but quick to solve and free of cancellation.
+    on_samples = s.y * per_sample
+    elsewhere = (
+        per_draw + p.ridge * g + p.q * (signal + noise) + p.q_linear * (p.a2 * s.cG + p.h * s.G)
+    )
+    near_one = jnp.abs(p.psi_p - 1) < 1e-3
+    near_samples = (p.psi_n < 1.5 * p.psi_p) & (p.psi_p < 1.5 * p.psi_n)
+    capacity = jnp.where(near_one, 1, jnp.where(near_samples, p.psi_n, 0))
+    vacant = jnp.where(near_one, s.omega * s.G, capacity * s.y)
+    spent = jnp.where(near_one, nonlinear, elsewhere + jnp.where(near_samples, 0, on_samples))
+    excess = p.psi_p - capacity
+    surplus = jnp.where(excess > 0, excess, 0)
+
+    sides = [
+        (s.y * (1 + per_sample * (1 / p.psi_n)), 1.0),
+        # Times ω, which keeps the derivatives regular where ω vanishes with λ.
+        (s.omega * (vacant + surplus), s.omega * (spent + (surplus - excess))),
+    ]
+    if p.m is not None:
+        sides.insert(1, (s.y2 * (1 + noise / (p.m * p.psi_n)), 1.0))
+    return sides
+
+
+def loss(x: Unknowns, p: Problem) -> Array:
+    """L = b − b²hμ²⟨G⟩, the minimum of train loss + penalty + q·test loss, without cancellation."""
+    s = state(x, p)
+    return s.b * (s.omega * s.G + s.kappa1 * s.cG)
+
+
+def start(p: Problem) -> Unknowns:
+    """The root for features of infinite dimension, given what ψp of them leave of each variance."""
+    signal = p.v2 + p.a2 * p.mu2 / (1 + p.psi_p * p.spectrum.mean_square)
+    noise = p.s2 + p.h * p.mu2 / (1 + p.psi_p)
+    for block in p.blocks:
+        more_signal, more_noise = block.averages(p.a2, p.h, 0.0, 0.0, 1.0)
+        signal, noise = signal + more_signal, noise + more_noise
+    load = p.psi_p * (1 / p.psi_n)
+    ridge = p.ridge + noise
+    if p.m is not None:
+        signal += noise / p.m
+        ridge = p.ridge + noise * (1 - 1 / p.m) * jnp.maximum(1 - load / p.m, 0)
+    # ω solves ψp·ω² − b·ω − ridge·signal/ψn = 0.
+    b = ridge + signal * (1 - load)
+    wide = jnp.abs(b) + jnp.sqrt(b * b + 4 * load * ridge * signal)
+    omega = jnp.where(b > 0, wide, 4 * load * ridge * signal / wide) / (2 * p.psi_p)
+    y = omega / (omega + signal * (1 / p.psi_n))
+    return (y, omega) if p.m is None else (y, omega / (omega + noise / (p.m * p.psi_n)), omega)
