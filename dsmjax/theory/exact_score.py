@@ -8,10 +8,12 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ..model.checks import check, sanitise
-from ..model.data import AbstractData, check_data
+from ..model.data import AbstractData, HiddenManifold, check_data
 from ..model.schedule import signal_and_noise
 from ..model.spectra import MarchenkoPastur, Spectrum
 from ..numerics.status import AbstractResult, Status, first_failure, flag, unless
+from .replica import maximise
+from .replica_fold import Fold
 
 
 class ExactScore(AbstractResult):
@@ -35,8 +37,8 @@ class ExactScore(AbstractResult):
 def exact_score(data: AbstractData, *, t: ArrayLike) -> ExactScore:
     """The exact score's test error at time `t`, which broadcasts with the data's `psi_D`."""
     arrays = check(t=t, **check_data(data).ratios)
-    if data.is_folded:
-        raise NotImplementedError("the exact score of a folded manifold is not available yet")
+    if isinstance(data, HiddenManifold) and data.is_folded:
+        return _folded(Fold.of(data.fold), arrays)
     return _gaussian(data.spectrum, data.status, arrays)
 
 
@@ -59,6 +61,18 @@ def _gaussian(spectrum: Spectrum, status: Any, arrays: dict[str, Any]) -> ExactS
         overlap = odds / (1 + odds)
         log_evidence = (jnp.log(precision / (2 * jnp.pi)) - 1) / 2
         free_energy = (overlap - jnp.log1p(odds)) / 2 + log_evidence / psi_D
-    values = gaussian_exact_test(spectrum, a2, h), overlap, free_energy
     status = first_failure(status, unless(valid, Status.BAD_INPUT))
-    return ExactScore(*jax.tree.map(lambda x: flag(status == 0, x), values), status)
+    return _flagged(status, gaussian_exact_test(spectrum, a2, h), overlap, free_energy)
+
+
+@jax.jit
+def _folded(fold: Fold, arrays: dict[str, Any]) -> ExactScore:
+    safe, valid = sanitise(arrays)
+    found = maximise(fold, safe["t"], safe["psi_D"])
+    status = first_failure(fold.kernel.status, unless(valid, Status.BAD_INPUT), found.status)
+    return _flagged(status, found.test, found.overlap, found.free_energy)
+
+
+def _flagged(status: Array, *values: Array | None) -> ExactScore:
+    test, overlap, free_energy = jax.tree.map(lambda value: flag(status == 0, value), values)
+    return ExactScore(test, overlap, free_energy, status)

@@ -1,0 +1,151 @@
+"""The channel's averages as piecewise polynomials in the overlap, for one fold and one time.
+
+The variable is the depth −log(1 − q), in which they are smooth however close q comes to 1.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.lax import stop_gradient
+from numpy.polynomial import chebyshev
+
+from .replica_channel import Averages, averages
+from .replica_fold import Profile
+
+_NODES, _MOST_PANELS, _MOST_TRIES = 16, 32, 64
+_TOLERANCE, _WORST_KEPT = 1e-8, 1e-6
+_FIRST_WIDTH, _NARROWEST, _FINEST = 0.5, 1e-6, 3.0
+_DEEPEST = 40.0  # Beyond this, √(1 − q) is lost in the rounding of u.
+_GOLDEN = (5**0.5 - 1) / 2
+
+_POINTS = chebyshev.chebpts2(_NODES)
+_TO_CHEBYSHEV = np.linalg.inv(chebyshev.chebvander(_POINTS, _NODES - 1))
+_TO_POWERS = np.transpose(
+    [np.pad(chebyshev.cheb2poly(row), (0, _NODES - 1 - k)) for k, row in enumerate(np.eye(_NODES))]
+)
+
+
+class Panel(NamedTuple):
+    """One range of depths or, with a leading axis, several."""
+
+    left: Array
+    width: Array
+    powers: Array  # (power, average), in a variable that runs from −1 to 1.
+    error: Array  # An estimate, of quadrature and interpolation together.
+
+    def at(self, depth: Array, derivative: int = 0) -> Averages:
+        degrees = np.arange(_NODES - derivative)
+        factors = np.prod(degrees[:, None] + np.arange(1, derivative + 1), axis=1)
+        x = 2 * (depth - self.left) / self.width - 1
+        return Averages(
+            *(factors * x**degrees * (2 / self.width) ** derivative) @ self.powers[derivative:]
+        )
+
+
+class Table(NamedTuple):
+    panels: Panel  # In order from depth 0. Only the first `count` are filled.
+    count: Array
+    least_psi_D: Array  # For larger ratios, every maximum of f lies inside the table.
+
+    @classmethod
+    def empty(cls) -> "Table":
+        zeros = jnp.zeros(_MOST_PANELS)
+        powers = jnp.zeros((_MOST_PANELS, _NODES, len(Averages._fields)))
+        return cls(Panel(zeros, zeros, powers, zeros), jnp.zeros((), int), jnp.array(np.inf, float))
+
+    def panel(self, index: Array) -> Panel:
+        return Panel(*(rows[index] for rows in self.panels))
+
+    def scan(self, per_panel: int) -> tuple[Array, Array]:
+        """Depths that divide each panel evenly, and `explained` at each. Unfilled panels give 0."""
+        shares = np.arange(per_panel) / per_panel
+        depths = self.panels.left[:, None] + self.panels.width[:, None] * shares[None]
+        basis = np.vander(2 * shares - 1, _NODES, increasing=True)
+        return depths.ravel(), (self.panels.powers[..., 0] @ basis.T).ravel()
+
+
+class _March(NamedTuple):
+    table: Table
+    left: Array
+    width: Array
+    fineness: Array
+    values: Array  # At the nodes of the panel in hand. The first is shared with the one before.
+    tries: Array
+
+
+def tabulate(profile: Profile, psi_D: Array) -> Table:
+    """Add panels until the table holds every maximum of f for ratios from `psi_D` up.
+
+    It stops short if it cannot. The panels do not depend on `psi_D`, only their number does.
+    """
+
+    def unfinished(march: _March) -> Array:
+        has_room = (march.table.count < _MOST_PANELS) & (march.left < _DEEPEST)
+        has_hope = (march.tries < _MOST_TRIES) & (march.width > _NARROWEST)
+        return (psi_D <= march.table.least_psi_D) & has_room & has_hope
+
+    def try_panel(march: _March) -> _March:
+        table, right = march.table, march.left + march.width
+
+        def fill(i: Array, values: Array) -> Array:
+            depth = march.left + march.width * jnp.asarray((_POINTS + 1) / 2)[i]
+            # Each node has its own quadrature grids, so that their errors show up as roughness.
+            shift = (i + 1) * _GOLDEN % 1
+            return values.at[i].set(jnp.stack(averages(profile, depth, march.fineness, shift)))
+
+        values = jax.lax.fori_loop(jnp.minimum(table.count, 1), _NODES, fill, march.values)
+        series = _TO_CHEBYSHEV @ values
+        error, accepted, growth, refinement = _judge(stop_gradient(series), march.fineness)
+        panel = Panel(march.left, march.width, _TO_POWERS @ series, error)
+        slot = jnp.where(accepted, table.count, _MOST_PANELS)
+        panels = jax.tree.map(
+            lambda rows, row: rows.at[slot].set(row, mode="drop"), table.panels, panel
+        )
+        least_psi_D = jnp.where(accepted, _least_psi_D(profile, right), table.least_psi_D)
+        return _March(
+            Table(panels, table.count + accepted, least_psi_D),
+            jnp.where(accepted, right, march.left),
+            march.width * growth,
+            march.fineness * refinement,
+            jnp.where(accepted, values[::-1], values),
+            march.tries + 1,
+        )
+
+    width = jnp.where(profile.has_every_piece & profile.is_affordable, _FIRST_WIDTH, 0).astype(
+        float
+    )
+    values = jnp.zeros((_NODES, len(Averages._fields)))
+    start = _March(Table.empty(), jnp.zeros(()), width, jnp.ones(()), values, jnp.zeros((), int))
+    return jax.lax.while_loop(unfinished, try_panel, start).table
+
+
+def _judge(series: Array, fineness: Array) -> tuple[Array, Array, Array, Array]:
+    """A panel's error, whether to keep it, and factors for the next width and fineness."""
+    sizes = jnp.abs(series).max(1)
+    lost_mass = jnp.abs(1 - Averages(*series[0]).mass)
+    error = jnp.maximum(sizes[-3] + sizes[-2] + sizes[-1], lost_mass)
+    # A series that has stopped falling needs better values. One that still falls needs less width.
+    is_noisy = 10 * error > sizes[-7] + sizes[-6] + sizes[-5]
+    can_refine = fineness < _FINEST
+    accepted = error < jnp.where(is_noisy & ~can_refine, _WORST_KEPT, _TOLERANCE)
+    refine = ~accepted & is_noisy & can_refine
+    ideal = 0.9 * (_TOLERANCE / error) ** (1 / 12)
+    wider = jnp.clip(ideal, jnp.where(is_noisy, 1.5, 1), 3)
+    growth = jnp.where(accepted, wider, jnp.where(refine, 1, jnp.clip(ideal, 0.25, 0.6)))
+    return error, accepted, growth, jnp.where(refine, 1.5, 1)
+
+
+def _least_psi_D(profile: Profile, depth: Array) -> Array:
+    """A ratio above which f only falls past `depth`, as it does where ψ_D·q > `explained`.
+
+    No channel explains more of w than a linear one with the same signal-to-noise ratio, and
+    that ratio falls as q grows.
+    """
+    q, rest = -jnp.expm1(-depth), jnp.exp(-depth)
+    kernel = profile.fold.kernel
+    unknown_signal = rest * kernel.powers[0] + kernel.variances(q, rest)[1]  # E Var(σ(u) | V)
+    ratio = stop_gradient(profile.gain) ** 2 * unknown_signal
+    return 1.0001 * ratio / (1 + ratio) / q
