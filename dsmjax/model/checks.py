@@ -36,6 +36,9 @@ _POSITIVE = Range(0, math.inf)
 _FINITE = Range(-math.inf, math.inf)
 RANGES = {
     "t": _POSITIVE,
+    "times": _POSITIVE,
+    "t_min": _POSITIVE,
+    "t_max": _POSITIVE,
     "psi_D": Range(0, 1, "(]"),
     "psi_n": Range(0, math.inf, "(]"),
     "psi_p": _POSITIVE,
