@@ -7,6 +7,8 @@ from .model.data import Gaussian as Gaussian
 from .model.data import HiddenManifold as HiddenManifold
 from .numerics.status import Status as Status
 from .simulation.simulate import simulate as simulate
+from .theory.complexity import Case as Case
+from .theory.complexity import sample_complexity as sample_complexity
 from .theory.exact_score import exact_score as exact_score
 from .theory.learning_curve import learning_curve as learning_curve
 from .theory.solve import solve as solve

@@ -1,0 +1,79 @@
+"""What the searches share: settings that each have one or several times, and E* at those."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ..model.catalogue import NonlinearityLike
+from ..model.checks import checked, common_shape
+from ..model.data import AbstractData
+from ..numerics.batches import map_points
+from ..numerics.newton import Unknowns
+from ..numerics.status import first_failure, stand_in
+from .exact_score import exact_score
+from .learning_curve import fit_errors
+from .points import Model, Points, evaluate, locate, point_cost, prepare
+
+
+class Settings(NamedTuple):
+    """Arrays that broadcast. `t` and E* have one more axis, in front, for a setting's times."""
+
+    numbers: dict[str, Any]
+    t: Any
+    exact_test: Any
+    exact_status: Any
+
+
+def prepare_settings(
+    data: AbstractData, activation: NonlinearityLike, t: Any, times: Any, **numbers: Any
+) -> tuple[Model, Settings]:
+    """As `prepare`, for either `t` or `times`. E* is solved here, once per (t, ψ_D)."""
+    if (t is None) == (times is None):
+        raise ValueError("give either t, or times for a bound that holds at all of them")
+    model, arrays = prepare(data, activation, t=t, **numbers)
+    if times is None:
+        times = arrays.pop("t")[None]
+    else:
+        times = checked("times", times)
+        if times.ndim != 1 or not times.size:
+            raise ValueError(f"times must be one non-empty list, got shape {times.shape}")
+    missing = max(len(common_shape(arrays)) + 1 - times.ndim, 0)
+    times = times.reshape(len(times), *(1,) * missing, *times.shape[1:])
+    exact = exact_score(data, t=times)
+    return model, Settings(arrays, times, exact.test, exact.status)
+
+
+def map_settings(
+    function: Callable[[Points, Array], Any], model: Model, settings: Settings, width: int
+) -> Any:
+    """Inside `jit`, apply `function(points, exact_test)` to blocks of shape (times, settings).
+
+    It returns one value per setting, and evaluates `width` points at once for each of its own.
+    """
+    count = len(settings.t)
+    timed = settings.t, settings.exact_test, settings.exact_status
+    # Several times are looked up block by block, so that they are never copied per setting.
+    keys = [x[0] if count == 1 else jnp.arange(x[0].size).reshape(x.shape[1:]) for x in timed]
+
+    def block(arguments: tuple[dict[str, Array], list[Array]]) -> Any:
+        numbers, keys = arguments
+        t, exact_test, exact_status = (
+            key[None] if count == 1 else x.reshape(count, -1)[:, key]
+            for x, key in zip(timed, keys, strict=True)
+        )
+        points = locate(model, numbers | {"t": t})
+        points = points._replace(status=first_failure(points.status, exact_status))
+        points = jax.tree.map(lambda x: jnp.broadcast_to(x, t.shape), points)
+        return function(points, stand_in(exact_status == 0, exact_test, 1.0))
+
+    return map_points(block, (settings.numbers, keys), point_cost(model) * count * width)
+
+
+def solve_test(model: Model, points: Points, **changed: Any) -> tuple[Array, Unknowns, Array]:
+    """The test error, the root and the status at `points`, with some numbers `changed`."""
+    points = points._replace(numbers=points.numbers | changed)
+    (test, root), status = evaluate(lambda x, p: (fit_errors(x, p)[0], x), model, points)
+    return test, root, status
