@@ -15,7 +15,8 @@ def block_size(cost: int = 1) -> int:
     needs enough work to hide the launch of each kernel.
     """
     if jax.default_backend() == "cpu":
-        return max(1, min(1024, 2**15 // cost))
+        # Not a power of two: such arrays would compete for the same cache lines.
+        return max(1, min(248, 2**15 // cost))
     return max(1, min(2**20, 2**24 // cost))
 
 
@@ -28,7 +29,7 @@ def map_points(function: Callable[[Any], Any], points: Any, cost: int = 1) -> An
     if count <= 1:
         results = function(flat)
     else:
-        block = -(-size // count)
+        block = block_size(cost)
         blocks = jax.tree.map(
             lambda x: jnp.pad(x, (0, count * block - size), "edge").reshape(count, block), flat
         )

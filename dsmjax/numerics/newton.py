@@ -13,6 +13,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from .elementary import rough_exp, rough_log_ratio, shared, sparse_jvp
+
 Unknowns = tuple[Array, ...]
 Matrix = Sequence[Sequence[Array]]
 # Maps unknowns and parameters to the two positive sides of each equation. The ratio of
@@ -42,7 +44,7 @@ def find_root(equations: Equations, start: Unknowns, parameters: Any) -> tuple[U
         # A finished point stays put, so that its result does not depend on its neighbours.
         active = last_length > _TOLERANCE
         share = jnp.where(active, limit / jnp.maximum(length, limit), 0)
-        x = tuple(value * jnp.exp(share * change) for value, change in zip(x, move, strict=True))
+        x = tuple(value * rough_exp(share * change) for value, change in zip(x, move, strict=True))
         return count + 1, x, jnp.where(active, length, last_length)
 
     def unfinished(state: tuple[Array, Unknowns, Array]) -> Array:
@@ -54,17 +56,18 @@ def find_root(equations: Equations, start: Unknowns, parameters: Any) -> tuple[U
 
 def _newton_move(equations: Equations, x: Unknowns, parameters: Any) -> tuple[list[Array], Array]:
     """The step in log x, and how far rounding alone could move the root."""
-    sides = equations(x, parameters)
-    slopes = _jacobian(lambda x: equations(x, parameters), x)
-    matrix, residual, scales = [], [], []
-    for i, ((left, right), row) in enumerate(zip(sides, slopes, strict=True)):
-        scales.append(left * right)  # Multiplying each row by this saves its divisions.
-        matrix.append([(a * right - b * left) * u for (a, b), u in zip(row, x, strict=True)])
-        matrix[i][i] += 10 * _ROUNDING * scales[i]  # On a plateau, rounding must not pick the way.
-        residual.append(-jnp.log(left / right) * scales[-1])
+    sides, slopes = _linearise(lambda x: equations(x, parameters), x)
+    scales = [left * right for left, right in sides]  # Each row is times this, to save divisions.
+    matrix = [
+        [a * right - b * left for a, b in row]
+        for (left, right), row in zip(sides, slopes, strict=True)
+    ]
+    for i, scale in enumerate(scales):
+        matrix[i][i] += 10 * _ROUNDING * scale  # On a plateau, rounding must not pick the way.
+    residual = [-rough_log_ratio(*pair) * scale for pair, scale in zip(sides, scales, strict=True)]
+    matrix, residual, scale = shared((matrix, residual, scales[-1]))
     move, inverse_pivot = _solve(matrix, residual)
-    # Without the barrier, XLA recomputes all of the above for each use of the step.
-    return jax.lax.optimization_barrier((move, jnp.abs(_ROUNDING * scales[-1] * inverse_pivot)))
+    return shared(move), jnp.abs(_ROUNDING * scale * inverse_pivot)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -76,42 +79,37 @@ def implicit(equations: Equations, root: Unknowns, parameters: Any) -> Unknowns:
 def _implicit_jvp(equations: Equations, primals: Any, tangents: Any) -> tuple[Unknowns, Unknowns]:
     # Through `implicit` again, so that derivatives of every order are implicit too.
     root, parameters = implicit(equations, *primals), primals[1]
-    leaves, structure = jax.tree.flatten(parameters)
-    moving = {
-        index: tangent
-        for index, tangent in enumerate(jax.tree.leaves(tangents[1]))
-        if not isinstance(tangent, jax.custom_derivatives.SymbolicZero)
-    }
 
-    def residual(x: Unknowns, moved: dict[int, Array]) -> list[Array]:
-        changed = structure.unflatten(moved.get(*item) for item in enumerate(leaves))
-        return [left - right for left, right in equations(x, changed)]
+    def residual(x: Unknowns, parameters: Any) -> list[Array]:
+        return [left - right for left, right in equations(x, parameters)]
 
-    at = {index: leaves[index] for index in moving}
-    _, drift = jax.jvp(functools.partial(residual, root), (at,), (moving,))
-    move, _ = _solve(_jacobian(lambda x: residual(x, {}), root), [-change for change in drift])
-    return root, tuple(move)
+    _, matrix = _linearise(lambda x: residual(x, parameters), root)
+    drift = sparse_jvp(functools.partial(residual, root), parameters, tangents[1])
+    move, _ = _solve(shared(matrix), drift)
+    return root, tuple(-x * change for x, change in zip(root, move, strict=True))
 
 
 implicit.defjvp(_implicit_jvp, symbolic_zeros=True)
 
 
-def _jacobian(function: Callable[[Unknowns], Any], x: Unknowns) -> list[list[Any]]:
-    """Entry [i][j] is the derivative of output i in x[j], at each point."""
+def _linearise(function: Callable[[Unknowns], Any], x: Unknowns) -> tuple[Any, list[list[Any]]]:
+    """`function(x)`, and as entry [i][j] the derivative of output i in log x[j], at each point."""
 
-    def column(j: int) -> Any:
-        def shifted(shift: Array) -> Any:
-            return function((*x[:j], x[j] + shift, *x[j + 1 :]))
+    def scaled(growths: list[float]) -> tuple[Any, Any]:
+        outputs = function(tuple(value * (1 + u) for value, u in zip(x, growths, strict=True)))
+        return outputs, outputs
 
-        return jax.jacfwd(shifted)(0.0)
-
-    return [list(row) for row in zip(*map(column, range(len(x))), strict=True)]
+    slopes, outputs = jax.jacfwd(scaled, has_aux=True)([0.0] * len(x))
+    return outputs, [
+        [jax.tree.map(lambda _, s, j=j: s[j], output, row) for j in range(len(x))]
+        for output, row in zip(outputs, slopes, strict=True)
+    ]
 
 
 def _solve(matrix: Matrix, right: Sequence[Array]) -> tuple[list[Array], Array]:
     """Gaussian elimination, which needs no pivoting here. Also returns 1/(the last pivot)."""
     (pivot, *top), *rows = matrix
-    inverse = reciprocal(pivot)
+    inverse = 1 / pivot
     if not rows:
         return [right[0] * inverse], inverse
     factors = [row[0] * inverse for row in rows]
@@ -123,15 +121,3 @@ def _solve(matrix: Matrix, right: Sequence[Array]) -> tuple[list[Array], Array]:
         reduced, [a - f * right[0] for f, a in zip(factors, right[1:], strict=True)]
     )
     return [(right[0] - sum(a * b for a, b in zip(top, rest, strict=True))) * inverse, *rest], last
-
-
-@jax.custom_jvp
-def reciprocal(x: Array) -> Array:
-    """1/x, whose derivatives reuse it instead of dividing again."""
-    return 1 / x
-
-
-@reciprocal.defjvp
-def _reciprocal_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    result = reciprocal(*primals)
-    return result, -(tangents[0] * result) * result

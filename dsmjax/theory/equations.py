@@ -13,14 +13,23 @@ A degree with far more than d dimensions has G = 1/ω. As d → ∞ that is ever
 first, and together they have S = v² and N = s². docs/model.md has the derivation.
 """
 
+import enum
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from ..model.spectra import Spectrum
-from ..numerics.newton import Unknowns, reciprocal
+from ..numerics.elementary import reciprocal
+from ..numerics.newton import Unknowns
 from .finite_size import Block
+
+
+@jax.tree_util.register_static
+class Features(enum.Enum):
+    LINEAR = enum.auto()
+    NONLINEAR = enum.auto()
 
 
 class Problem(NamedTuple):
@@ -37,8 +46,9 @@ class Problem(NamedTuple):
     ridge: Any  # λ, or the paper's −z.
     m: Any = None  # None is ∞, and drops y₂.
     blocks: tuple[Block, ...] = ()  # Higher degrees of finite dimension, left out of v² and s².
-    q: Any = 0.0  # The weight of the test loss.
-    q_linear: Any = 0.0  # The paper's q, which weighs the linear block alone.
+    features: Features = Features.NONLINEAR
+    q: Any = None  # The weight of the test loss. None is 0, at no cost.
+    q_linear: Any = None  # The paper's q, which weighs the linear block alone.
 
 
 class State(NamedTuple):
@@ -54,11 +64,15 @@ class State(NamedTuple):
     cG: Array  # ⟨cG⟩
 
 
+def _plus(x: Any, term: Any) -> Any:
+    return x if term is None else x + term
+
+
 def state(x: Unknowns, p: Problem) -> State:
     y, y2, omega = x if p.m is not None else (x[0], 1.0, x[1])
-    b = (y2 if p.m is None else y2 * (1 - 1 / p.m) + y / p.m) + p.q
-    kappa1 = p.a2 * (p.mu2 * (y + p.q) + p.q_linear)
-    kappa2 = p.h * (p.mu2 * b + p.q_linear)
+    b = _plus(y2 if p.m is None else y2 * (1 - 1 / p.m) + y / p.m, p.q)
+    kappa1 = p.a2 * _plus(p.mu2 * _plus(y, p.q), p.q_linear)
+    kappa2 = p.h * _plus(p.mu2 * b, p.q_linear)
     return State(y, omega, y2, b, kappa1, kappa2, *p.spectrum.resolvent(kappa1, omega + kappa2))
 
 
@@ -66,39 +80,36 @@ def equations(x: Unknowns, p: Problem) -> list[tuple[Any, Any]]:
     """The two sides of each equation."""
     s = state(x, p)
     g = reciprocal(s.omega)
-    signal, noise = p.v2 * g, p.s2 * g
+    signal, noise = p.v2 * g + p.a2 * p.mu2 * s.cG, p.s2 * g + p.h * p.mu2 * s.G
     for block in p.blocks:
-        more_signal, more_noise = block.averages(p.a2, p.h, s.y + p.q, s.b, s.omega)
+        more_signal, more_noise = block.averages(p.a2, p.h, _plus(s.y, p.q), s.b, s.omega)
         signal, noise = signal + more_signal, noise + more_noise
-    nonlinear = (s.y + p.q) * signal + s.b * noise + p.ridge * g
-    signal, noise = signal + p.a2 * p.mu2 * s.cG, noise + p.h * p.mu2 * s.G
-    per_sample, per_draw = (
-        (signal, noise) if p.m is None else (signal + noise / p.m, noise * s.y2 * (1 - 1 / p.m))
-    )
+    on_samples = s.y * (signal if p.m is None else signal + noise / p.m)
+    sides = [(s.y + on_samples * (1 / p.psi_n), 1.0)]
+    if p.m is not None:
+        sides.append((s.y2 * (1 + noise / (p.m * p.psi_n)), 1.0))
 
-    # The last equation counts how the ψp features are spent. Where ψp nearly fills the
-    # samples' capacity ψn or the linear block's capacity 1, the count is flat. Counting what is
-    # left vacant instead is the same equation, but quick to solve and free of cancellation.
-    on_samples = s.y * per_sample
-    elsewhere = (
-        per_draw + p.ridge * g + p.q * (signal + noise) + p.q_linear * (p.a2 * s.cG + p.h * s.G)
-    )
-    near_one = jnp.abs(p.psi_p - 1) < 1e-3
-    near_samples = (p.psi_n < 1.5 * p.psi_p) & (p.psi_p < 1.5 * p.psi_n)
-    capacity = jnp.where(near_one, 1, jnp.where(near_samples, p.psi_n, 0))
-    vacant = jnp.where(near_one, s.omega * s.G, capacity * s.y)
-    spent = jnp.where(near_one, nonlinear, elsewhere + jnp.where(near_samples, 0, on_samples))
+    # The last equation counts how the ψp features are spent. One term of it has a capacity, and
+    # is flat when nearly full. Near there, counting the share left vacant is the same equation,
+    # but quick to solve and free of cancellation.
+    if p.features is Features.LINEAR:
+        capacity, filled, vacant = 1.0, s.kappa1 * s.cG + s.kappa2 * s.G, s.omega * s.G
+        rest = p.ridge * g
+    else:
+        capacity, filled, vacant = p.psi_n, on_samples, s.y
+        rest = p.ridge * g + (noise if p.m is None else noise * s.y2 * (1 - 1 / p.m))
+        if p.q is not None:
+            rest += p.q * (signal + noise)
+        if p.q_linear is not None:
+            rest += p.q_linear * (p.a2 * s.cG + p.h * s.G)
+    is_near = (capacity < 1.5 * p.psi_p) & (p.psi_p < 1.5 * capacity)
+    capacity = jnp.where(is_near, capacity, 0)
     excess = p.psi_p - capacity
     surplus = jnp.where(excess > 0, excess, 0)
-
-    sides = [
-        (s.y * (1 + per_sample * (1 / p.psi_n)), 1.0),
-        # Times ω, which keeps the derivatives regular where ω vanishes with λ.
-        (s.omega * (vacant + surplus), s.omega * (spent + (surplus - excess))),
-    ]
-    if p.m is not None:
-        sides.insert(1, (s.y2 * (1 + noise / (p.m * p.psi_n)), 1.0))
-    return sides
+    left = capacity * vacant + surplus
+    right = jnp.where(is_near, 0.0, 1.0) * filled + rest + (surplus - excess)
+    # Times ω, which keeps the derivatives regular where ω vanishes with λ.
+    return [*sides, (s.omega * left, s.omega * right)]
 
 
 def loss(x: Unknowns, p: Problem) -> Array:

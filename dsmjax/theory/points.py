@@ -18,7 +18,7 @@ from ..model.spectra import Atoms, MarchenkoPastur, Spectrum
 from ..numerics.batches import map_points
 from ..numerics.newton import Unknowns, find_root
 from ..numerics.status import Status, first_failure, flag, is_traced, stand_in, unless
-from .equations import Problem, equations, start
+from .equations import Features, Problem, equations, start
 from .finite_size import NODES, block
 
 # λ = 0 is a limit, in which ω may vanish with λ. This is as good as 0 in float64.
@@ -32,6 +32,7 @@ class Model(NamedTuple):
     kernel: Kernel
     data_status: Any
     finite: dict[int, Any]  # μ_k² of each degree k that has a block of its own.
+    features: Features
 
 
 class Levels(NamedTuple):
@@ -67,7 +68,9 @@ def prepare(
             )
         powers = {degree: kernel.powers[degree] for degree in NODES}
         finite = {k: power for k, power in powers.items() if is_traced(power) or power > 1e-24}
-    return Model(data.spectrum, kernel, data.status, finite), arrays
+    is_linear = not is_traced(kernel.powers) and kernel.powers[1] == 0
+    features = Features.LINEAR if is_linear else Features.NONLINEAR
+    return Model(data.spectrum, kernel, data.status, finite, features), arrays
 
 
 def _is_infinite(value: Any) -> bool:
@@ -101,7 +104,18 @@ def pose(model: Model, points: Points) -> Problem:
     ridge = stand_in(numbers["lam"] > _SMALLEST_RIDGE, numbers["lam"], _SMALLEST_RIDGE)
     psi_n, psi_p, mu2 = numbers["psi_n"], numbers["psi_p"], model.kernel.powers[0]
     return Problem(
-        spectrum, mu2, a2, h, v2, s2, psi_n, psi_p, ridge, numbers.get("m"), tuple(blocks)
+        spectrum,
+        mu2,
+        a2,
+        h,
+        v2,
+        s2,
+        psi_n,
+        psi_p,
+        ridge,
+        numbers.get("m"),
+        tuple(blocks),
+        model.features,
     )
 
 
