@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -19,29 +20,26 @@ from .exact_score import ExactScore, exact_score, gaussian_exact_test
 from .points import Model, evaluate, locate, prepare
 
 
-class LearningCurve(AbstractResult):
-    """The errors of the fitted score, per dimension.
+# E*, the score error and their status. A status of None is that of the test error.
+Scores = Deferred[tuple[Array, Array, Array]] | tuple[Array, Array, Array | None]
+
+
+class AbstractErrors(AbstractResult):
+    """The errors of a score model, per dimension.
 
     Attributes:
         test, train: the denoising loss on fresh and on training samples.
         exact_test: the test error E* of the exact score.
         score: the mean squared distance from the exact score, (test − E*)/h.
-        bias, variance: the squared bias and the variance, which sum to `score`. None if folded.
         status: a `Status` per point, for `test` and `train`.
 
     On a folded manifold E* is costly, so it is computed only once `score`, `exact_test` or
     `score_status` is read. Where it fails, `score` is NaN and `score_status` says why.
     """
 
-    test: Array
-    train: Array
-    bias: Array | None
-    status: Array
-    _scores: Deferred[tuple[Array, Array, Array]] | tuple[Array, Array, None]
-
-    def __init__(self, test: Array, train: Array, bias: Any, status: Array, scores: Any) -> None:
-        self.test, self.train, self.bias, self.status = test, train, bias, status
-        self._scores = scores
+    test: eqx.AbstractVar[Array]
+    train: eqx.AbstractVar[Array]
+    _scores: eqx.AbstractVar[Scores]
 
     def _read(self, index: int) -> Any:
         return (self._scores.value if isinstance(self._scores, Deferred) else self._scores)[index]
@@ -56,17 +54,36 @@ class LearningCurve(AbstractResult):
 
     @property
     def score_status(self) -> Array:
-        return self._read(2) if isinstance(self._scores, Deferred) else self.status
-
-    @property
-    def variance(self) -> Array | None:
-        return None if self.bias is None else self.score - self.bias
+        status = self._read(2)
+        return self.status if status is None else status
 
     def _shown(self) -> dict[str, Any]:
         shown: dict[str, Any] = {"test": self.test, "train": self.train}
         if isinstance(self._scores, Deferred) and not self._scores.is_computed:
             return shown | {"score, exact_test": "computed when read"}
         return shown | {"score": self.score, "exact_test": self.exact_test}
+
+
+class LearningCurve(AbstractErrors):
+    """The errors of the ridge fit: all that `AbstractErrors` lists, and
+
+    Attributes:
+        bias, variance: the squared bias and the variance, which sum to `score`. None if folded.
+    """
+
+    test: Array
+    train: Array
+    bias: Array | None
+    status: Array
+    _scores: Scores
+
+    def __init__(self, test: Array, train: Array, bias: Any, status: Array, scores: Scores) -> None:
+        self.test, self.train, self.bias, self.status = test, train, bias, status
+        self._scores = scores
+
+    @property
+    def variance(self) -> Array | None:
+        return None if self.bias is None else self.score - self.bias
 
 
 def learning_curve(
@@ -98,9 +115,13 @@ def learning_curve(
     if not data.is_folded:
         return _gaussian_curve(model, arrays)
     (test, train), status = _folded_curve(model, arrays)
-    t = arrays["t"]
+    return LearningCurve(test, train, None, status, scores_of(data, test, status, arrays["t"]))
+
+
+def scores_of(data: AbstractData, test: Array, status: Array, t: Array) -> Scores:
+    """The scores that go with a `test` error, put off until they are read if `data` is folded."""
     scores = Deferred(lambda: scores_from_exact(test, status, exact_score(data, t=t), t))
-    return LearningCurve(test, train, None, status, scores)
+    return scores if data.is_folded else scores.value
 
 
 def fit_errors(root: Unknowns, problem: Problem) -> tuple[Array, Array]:
@@ -113,14 +134,14 @@ def fit_errors(root: Unknowns, problem: Problem) -> tuple[Array, Array]:
 
     ridge = problem.ridge
     (by_q, by_ridge), losses = jax.grad(total, (0, 1), has_aux=True)(jnp.zeros_like(ridge), ridge)
-    return by_q, _not_negative(losses - ridge * by_ridge)
+    return by_q, not_negative(losses - ridge * by_ridge)
 
 
 def score_error(test: Array, exact_test: Array, h: Array) -> Array:
-    return _not_negative(test - exact_test) / h
+    return not_negative(test - exact_test) / h
 
 
-def _not_negative(x: Array) -> Array:
+def not_negative(x: Array) -> Array:
     """Remove a minus sign that only rounding can have caused."""
     return stand_in(~(x < 0), x, 0.0)
 
@@ -135,7 +156,7 @@ def gaussian_errors(root: Unknowns, problem: Problem) -> dict[str, Array]:
     s = state(implicit(equations, root, problem), problem)
     gain = problem.mu2 * s.b
     _, (slope, _) = jax.jvp(spectrum.resolvent, (s.kappa1, s.omega + s.kappa2), (a2, h))
-    bias = _not_negative(spectrum.resolvent(a2, h)[0] - 2 * gain * s.G - gain**2 * slope)
+    bias = not_negative(spectrum.resolvent(a2, h)[0] - 2 * gain * s.G - gain**2 * slope)
     bias = stand_in(bias <= score, bias, score)
     return {"test": test, "train": train, "exact_test": exact_test, "score": score, "bias": bias}
 
