@@ -12,3 +12,4 @@ from .theory.complexity import sample_complexity as sample_complexity
 from .theory.exact_score import exact_score as exact_score
 from .theory.learning_curve import learning_curve as learning_curve
 from .theory.solve import solve as solve
+from .theory.training_curve import training_curve as training_curve

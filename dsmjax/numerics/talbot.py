@@ -30,8 +30,8 @@ def pairs(upper: Array) -> tuple[Array, Array]:
 def step_weights(stretch: Array) -> Array:
     """Weights w for which 2·Re Σ w_j·F(node_j/τ) inverts F(s)/s at time `stretch`·τ.
 
-    `stretch` is a vector, and w is (node, stretch). The relative error is 1e-13 at a stretch of 1
-    and under 1e-8 from 0.6 to 1.7, so one set of values of F serves all the times nearby.
+    `stretch` is a vector, and w is (node, stretch). The relative error is 3e-12 at a stretch of 1
+    and under 1e-8 from 0.45 to 1.25, so one set of values of F serves all the times nearby.
     """
     measure = _TANGENT / (1j * _COUNT * NODES)
     return measure[:, None] * jnp.exp(NODES[:, None] * stretch[None])

@@ -1,0 +1,60 @@
+"""Test, train and score errors against training time."""
+
+from typing import Any
+
+import jax
+from jax import Array
+from jax.typing import ArrayLike
+
+from ..model.catalogue import NonlinearityLike
+from ..model.data import AbstractData
+from ..numerics.batches import map_points
+from ..numerics.status import flag
+from .learning_curve import AbstractErrors, Scores, scores_of
+from .points import Model, Points, locate, prepare
+from .training_flow import flow_at, flow_cost
+
+
+class TrainingCurve(AbstractErrors):
+    """The errors after gradient flow for a time τ: all that `AbstractErrors` lists."""
+
+    test: Array
+    train: Array
+    status: Array
+    _scores: Scores
+
+    def __init__(self, test: Array, train: Array, status: Array, scores: Scores) -> None:
+        self.test, self.train, self.status, self._scores = test, train, status, scores
+
+
+def training_curve(
+    data: AbstractData,
+    activation: NonlinearityLike,
+    *,
+    t: ArrayLike,
+    psi_n: ArrayLike,
+    psi_p: ArrayLike,
+    lam: ArrayLike,
+    tau: ArrayLike,
+) -> TrainingCurve:
+    """The errors of a random-features score trained by gradient flow from A = 0.
+
+    The other arguments are those of `learning_curve`, with m = d = ∞. All numbers broadcast.
+
+    Args:
+        tau: the training time, in which a mode of U with eigenvalue x is learnt at the rate x + λ.
+            May be 0, or inf for the ridge fit.
+    """
+    numbers = {"t": t, "psi_n": psi_n, "psi_p": psi_p, "lam": lam, "tau": tau}
+    model, arrays = prepare(data, activation, **numbers)
+    test, train, status = _errors(model, arrays)
+    return TrainingCurve(test, train, status, scores_of(data, test, status, arrays["t"]))
+
+
+@jax.jit
+def _errors(model: Model, arrays: dict[str, Any]) -> tuple[Array, Array, Array]:
+    def at(points: Points) -> tuple[Array, Array, Array]:
+        flow, status = flow_at(model, points, points.numbers["tau"])
+        return flag(status == 0, flow.test()), flag(status == 0, flow.train()), status
+
+    return map_points(at, locate(model, arrays), flow_cost(model))
