@@ -19,7 +19,6 @@ from .equations import Problem, equations, loss, state
 from .exact_score import ExactScore, exact_score, gaussian_exact_test
 from .points import Model, evaluate, locate, prepare
 
-
 # E*, the score error and their status. A status of None is that of the test error.
 Scores = Deferred[tuple[Array, Array, Array]] | tuple[Array, Array, Array | None]
 
