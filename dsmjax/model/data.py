@@ -1,18 +1,22 @@
 """The kinds of data. Each has mean 0 and variance 1 per coordinate, on average."""
 
 import abc
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from ..numerics.status import OK, Status, is_traced, stand_in, summarise, unless
+from ..numerics.streams import Stream
 from .catalogue import NonlinearityLike, nonlinearity
 from .checks import RANGES, checked, require_float64, require_memory, whole_number
 from .nonlinearity import Nonlinearity
+from .sources import AbstractSource, LatentSource, RowSource
 from .spectra import Atoms, MarchenkoPastur, Spectrum
 
 
@@ -26,6 +30,10 @@ class AbstractData(eqx.Module):
     def spectrum(self) -> Spectrum:
         """The eigenvalues of the covariance that the features see."""
 
+    @abc.abstractmethod
+    def source(self, stream: Stream, d: int, D: Any) -> AbstractSource:
+        """A random realisation in dimension `d`. `D`, which may be traced, is a manifold's own."""
+
     @property
     def ratios(self) -> Mapping[str, Any]:
         """The parameters that broadcast with a call's other numbers."""
@@ -35,6 +43,22 @@ class AbstractData(eqx.Module):
     def is_folded(self) -> bool:
         """Whether the exact score needs more than the spectrum."""
         return False
+
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether averages over x have a closed form."""
+        return not self.is_folded
+
+    @property
+    def sample_count(self) -> float:
+        """How many different samples there are."""
+        return math.inf
+
+    def dimension(self, d: Any) -> int:
+        """Check the `d` asked of a simulation."""
+        if d is None:
+            raise ValueError(f"d is needed to simulate a {type(self).__name__}")
+        return whole_number("d", d)
 
 
 class HiddenManifold(AbstractData):
@@ -58,6 +82,10 @@ class HiddenManifold(AbstractData):
     def spectrum(self) -> MarchenkoPastur:
         powers = self.fold.kernel.powers
         return MarchenkoPastur(self.psi_D, powers[0], powers[1])
+
+    def source(self, stream: Stream, d: int, D: Any) -> LatentSource:
+        matrix = stream.child(0).normal_matrix(d, d) * (jnp.arange(d) < D)[None] / jnp.sqrt(D)
+        return LatentSource(matrix, self.fold if self.is_folded else None, stream.child(1))
 
     @property
     def status(self) -> Any:
@@ -131,6 +159,18 @@ class Gaussian(AbstractData):
     def spectrum(self) -> Atoms:
         return Atoms(self.eigenvalues, self.weights)
 
+    def source(self, stream: Stream, d: int, D: Any) -> LatentSource:
+        """Coordinate i has the mean eigenvalue of the i-th of d equal shares of the spectrum."""
+        order = jnp.argsort(self.eigenvalues)  # Ascending, so that sums keep the small ones.
+        values, weights = (jnp.asarray(x)[order] for x in (self.eigenvalues, self.weights))
+        shares, sums = (
+            jnp.cumulative_sum(x, include_initial=True) for x in (weights, weights * values)
+        )
+        variances = d * jnp.diff(jnp.interp(np.arange(d + 1) / d, shares, sums))[::-1]
+        used = variances > 1e-15 * d
+        scales = jnp.sqrt(jnp.where(used, variances, 1)) * used
+        return LatentSource(jnp.diag(scales), None, stream)
+
     def __repr__(self) -> str:
         return f"Gaussian({summarise(self.eigenvalues)}, weights={summarise(self.weights)})"
 
@@ -186,6 +226,23 @@ class Dataset(AbstractData):
     @property
     def spectrum(self) -> Atoms:
         return Atoms(self.eigenvalues, np.full(self.d, 1 / self.d))
+
+    def source(self, stream: Stream, d: int, D: Any) -> RowSource:
+        order = stream.permutation(self.sample_count)
+        return RowSource(jnp.asarray(self.rows), order, self.eigenvalues)
+
+    @property
+    def is_gaussian(self) -> bool:
+        return False
+
+    @property
+    def sample_count(self) -> int:
+        return self.rows.shape[-2]
+
+    def dimension(self, d: Any) -> int:
+        if d is not None and whole_number("d", d) != self.d:
+            raise ValueError(f"d must be {self.d}, the dataset's own, or left out; got {d}")
+        return self.d
 
     def __repr__(self) -> str:
         return f"Dataset({self.rows.shape[-2]} rows, d={self.d}, scale={summarise(self.scale)})"

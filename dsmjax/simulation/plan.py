@@ -1,0 +1,157 @@
+"""Group the points of a call so that each matrix is formed and factorised once.
+
+Points that differ only in p, λ and τ make one `Setting`. Settings that can share compiled code
+make one `Job`.
+"""
+
+import collections
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ..model.checks import require_memory
+from ..model.nonlinearity import Nonlinearity
+from ..numerics.blocks import tile_size
+from ..numerics.status import is_traced
+from .moments import Terms, chunk_size
+from .ridge import SIZES_AT_ONCE, prefers_eigenvectors
+from .series import Cut, allows_single, capacity, highest_order
+from .sizes import Sizes
+from .trial import Layout
+
+_COMPILE_COST = 3e10  # About as many operations as a CPU does while one layout compiles.
+
+
+class Levels(NamedTuple):
+    """The distinct values of a number, and which of them each point has."""
+
+    values: Any
+    index: np.ndarray
+
+
+class Options(NamedTuple):
+    tolerance: float
+    dtype: Any
+    batch_size: int | None
+
+
+class Group(NamedTuple):
+    """A `Setting`, with indices into the `Levels` in place of t, λ and τ."""
+
+    t: Any
+    D: Any
+    n: Any
+    m: Any
+    lams: Any
+    taus: Any
+
+
+class Job(NamedTuple):
+    layout: Layout
+    groups: Group  # Stacked along a first axis.
+    batch_size: int
+
+
+class Plan(NamedTuple):
+    jobs: list[Job]
+    positions: np.ndarray  # Of each point, in the jobs' results laid end to end.
+
+
+def levels(array: Any, shape: tuple[int, ...]) -> Levels:
+    if is_traced(array):
+        values, index = array.ravel(), np.arange(array.size)
+    else:
+        values, index = np.unique(np.ravel(array), return_inverse=True)
+    return Levels(values, np.broadcast_to(index.reshape(np.shape(array)), shape).ravel())
+
+
+def make_plan(
+    activation: Nonlinearity,
+    sizes: Sizes,
+    numbers: Mapping[str, Levels],
+    cut: Cut,
+    seeds: int,
+    options: Options,
+) -> Plan:
+    """Raises if a job cannot fit in memory."""
+    d, most = sizes.d, highest_order(activation, sizes.d, options.tolerance)
+    D = np.zeros_like(sizes.n) if sizes.D is None else sizes.D
+    keys = np.stack([numbers["t"].index, D.ravel(), sizes.n.ravel(), sizes.m.ravel()], axis=1)
+    ridge_keys = np.stack([numbers["lam"].index, numbers["tau"].index], axis=1)
+    flows = is_traced(taus := numbers["tau"].values) or bool(np.isfinite(taus).any())
+    largest_room = int((sizes.n * np.maximum(sizes.m, 1)).max())
+
+    by_layout = collections.defaultdict(list)
+    for (t, D, n, m), points in _partition(keys):
+        counts, column = np.unique(sizes.p.ravel()[points], return_inverse=True)
+        ridges, row = np.unique(ridge_keys[points], axis=0, return_inverse=True)
+        counts, p = tuple(counts.tolist()), int(counts[-1])
+        terms = Terms(most, options.dtype, options.dtype)
+        if not is_traced(cut):
+            single = allows_single(cut.tails[t], d, p, options.tolerance)
+            noise_dtype = np.dtype(np.float32) if single else options.dtype
+            terms = Terms(capacity(cut.order[t], most), options.dtype, noise_dtype)
+        # Spare room is cheaper than another compilation, while the matrices are small.
+        spare = seeds * largest_room * p * (p + 500) * (terms.capacity + 1)
+        layout = Layout(
+            d=d,
+            sizes=counts,
+            room=largest_room if spare < _COMPILE_COST else int(n * max(m, 1)),
+            has_draws=bool(m),
+            test_samples=sizes.test_samples,
+            uses_eigenvectors=flows or prefers_eigenvectors(counts, len(ridges)),
+            terms=terms,
+            tolerance=options.tolerance,
+        )
+        if not layout.needs_series:
+            layout = layout._replace(terms=terms._replace(capacity=1))
+        places = row.ravel() * len(counts) + column
+        by_layout[layout, len(ridges)].append((Group(t, D, n, m, *ridges.T), points, places))
+
+    jobs, positions, start = [], np.empty(len(keys), np.int64), 0
+    for (layout, ridges), members in by_layout.items():
+        for _, points, places in members:
+            positions[points] = start + places
+            start += ridges * len(layout.sizes)
+        groups = Group(*map(np.stack, zip(*(member[0] for member in members), strict=True)))
+        jobs.append(Job(layout, groups, _batch_size(layout, seeds, options.batch_size)))
+    require_memory(64.0 * seeds * start, f"a result of {seeds:,} seeds × {start:,} points")
+    return Plan(jobs, positions.reshape(sizes.n.shape))
+
+
+def _partition(keys: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Each distinct row of `keys`, with the indices at which it occurs."""
+    distinct, which, counts = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
+    order = np.argsort(which.ravel(), kind="stable")
+    return list(zip(distinct, np.split(order, np.cumsum(counts)[:-1]), strict=True))
+
+
+def bytes_per_seed(layout: Layout) -> float:
+    """An upper estimate of the working memory."""
+    d, p, terms = layout.d, layout.sizes[-1], layout.terms
+    chunk = min(max(layout.room, layout.test_samples or 0), chunk_size(p, terms.capacity))
+    matrices = (9 if layout.uses_eigenvectors else 6) * p**2 * terms.dtype.itemsize
+    expansions = (terms.capacity + 2) * (p * chunk + 3 * tile_size(p) * (chunk + 1000))
+    columns = 6 + 4 * min(len(layout.sizes), SIZES_AT_ONCE)
+    return matrices + 8.0 * (expansions + (columns * p + 4 * chunk + 6 * d) * d)
+
+
+def require_room(size: float, what: str) -> float | None:
+    """Refuse a job too large for the device. Returns an accelerator's free memory."""
+    stats = jax.local_devices()[0].memory_stats() or {}
+    free = stats["bytes_limit"] - stats["bytes_in_use"] if "bytes_limit" in stats else None
+    # The devices of a CPU share one memory.
+    require_memory(size * (jax.local_device_count() if free is None else 1), what, free)
+    return free
+
+
+def _batch_size(layout: Layout, seeds: int, asked: int | None) -> int:
+    """One seed fills a CPU, where batched LAPACK can deadlock. An accelerator takes what fits."""
+    each, at_once = bytes_per_seed(layout), min(asked or 1, seeds)
+    what = f"a simulation with p = {layout.sizes[-1]:,} and d = {layout.d:,}"
+    free = require_room(each * at_once, what + f", {at_once} seeds at once," * (at_once > 1))
+    if asked or free is None:
+        return at_once
+    return int(np.clip(free / 2 // each, 1, min(seeds, 64)))

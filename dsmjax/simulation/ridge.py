@@ -1,0 +1,128 @@
+"""Fit B = (U + λ)⁻¹V, or follow its gradient flow, for many p, λ and τ at once.
+
+Each function returns errors of shape (ridges, sizes), for the ascending feature counts `sizes`.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.linalg import solve_triangular
+
+from ..numerics.blocks import map_batches, with_diagonal
+from ..numerics.leading import leading_block, leading_cholesky
+from ..numerics.streams import Stream
+from .moments import Moments
+
+SIZES_AT_ONCE = 8
+_TIERS = 4
+
+
+class Fit(NamedTuple):
+    test: Array
+    train: Array
+    is_regular: Array
+
+
+def by_cholesky(train: Moments, test: Moments, sizes: tuple[int, ...], lams: Array) -> Fit:
+    """One factorisation per λ serves every size."""
+    d = train.V.shape[1]
+
+    def at_ridge(lam: Array) -> Fit:
+        factor, factored, forward = factorise(train, lam, sizes)
+
+        def at_size(room: int, size: Array) -> Fit:
+            Y = jnp.where((jnp.arange(room) < size)[:, None], forward[:room], 0)
+            B, inverse_norm = back_substitute(factor[:room, :room], Y)
+            # At the optimum, BᵀUB = BᵀV − λBᵀB and BᵀV = YᵀY.
+            loss = 1 - ((Y[:, :d] ** 2).sum() + lam * (B**2).sum()) / d
+            regular = (size <= factored) & is_regular(train.U, size, inverse_norm)
+            return Fit(test.leading(room).loss(B), loss, regular)
+
+        return _over_sizes(at_size, sizes, SIZES_AT_ONCE)
+
+    return map_batches(at_ridge, lams, 1)
+
+
+def factorise(train: Moments, lam: Array, sizes: tuple[int, ...]) -> tuple[Array, Array, Array]:
+    """L with LLᵀ = U + λ, the largest size that it holds for, and L⁻¹ times V and a probe."""
+    shifted = with_diagonal(train.U, jnp.diag(train.U) + lam.astype(train.U.dtype))
+    factor, factored = leading_cholesky(shifted, sizes)
+    probe = Stream(np.uint64(0)).normal(len(factor)).astype(factor.dtype)
+    sides = jnp.column_stack([train.V, probe])
+    return factor, factored, solve_triangular(factor, sides, lower=True)
+
+
+def back_substitute(factor: Array, forward: Array) -> tuple[Array, Array]:
+    """B, and the probe's estimate of the Frobenius norm of (U + λ)⁻¹."""
+    solved = solve_triangular(factor, forward, lower=True, trans="T")
+    return solved[:, :-1], jnp.linalg.norm(jax.lax.stop_gradient(solved[:, -1]))
+
+
+def is_regular(U: Array, size: Any, inverse_norm: Array) -> Array:
+    """Whether the rounding of U changes B by less than about 1%."""
+    typical_entry = jnp.where(jnp.arange(len(U)) < size, jnp.diag(U), 0).sum() / size
+    return jnp.finfo(U.dtype).eps * typical_entry * inverse_norm < 1e-2
+
+
+def by_eigenvectors(
+    train: Moments, test: Moments, sizes: tuple[int, ...], lams: Array, taus: Array
+) -> Fit:
+    """One decomposition per size serves every pair of λ and τ."""
+    d = train.V.shape[1]
+
+    def at_size(room: int, size: Array) -> Fit:
+        (U, V), (test_U, test_V) = train.leading(room), test.leading(room)
+        # The filler's eigenvalues are distinct, for derivatives, and negative, so they come first.
+        filler = -jax.lax.stop_gradient(U[0, 0]) * np.linspace(1, 2, room)
+        values, vectors = jnp.linalg.eigh(leading_block(U, size, filler), symmetrize_input=False)
+        Y = vectors.T @ V
+        overlaps = (Y * (vectors.T @ test_V)).sum(1)
+        rounded = vectors.astype(test_U.dtype)
+        couplings = (rounded.T @ test_U @ rounded) * (Y @ Y.T)
+
+        def at_ridge(ridge: tuple[Array, Array]) -> Fit:
+            gains = jnp.where(jnp.arange(room) < room - size, 0, _flow_gains(values, *ridge))
+            return Fit(
+                1 + gains @ (couplings @ gains - 2 * overlaps) / d,
+                1 + (gains * (values * gains - 2)) @ (Y**2).sum(1) / d,
+                is_regular(U, size, jnp.linalg.norm(jax.lax.stop_gradient(gains))),
+            )
+
+        return map_batches(at_ridge, (lams, taus), 256)
+
+    with jax.default_matmul_precision("highest"):
+        return jax.tree.map(jnp.transpose, _over_sizes(at_size, sizes, 1))
+
+
+def _flow_gains(values: Array, lam: Array, tau: Array) -> Array:
+    """(1 − exp(−τx))/x at x = value + λ."""
+    rates = values + lam
+    rates = jnp.where(rates > 1e-50, rates, 1e-50)
+    ended = jnp.isinf(tau)
+    tau = jnp.where(ended, 0, tau)
+    barely = tau * rates < 1e-6  # Where the derivative of the quotient would cancel.
+    quotient = jnp.where(ended, 1, -jnp.expm1(-tau * rates)) / rates
+    steps = jnp.where(barely, tau * rates, 0)
+    return jnp.where(barely & ~ended, tau * (1 - steps / 2 + steps**2 / 6), quotient)
+
+
+def _over_sizes(at_size: Callable[[int, Array], Fit], sizes: tuple[int, ...], at_once: int) -> Fit:
+    """Similar sizes share one compiled tier, with room for the largest of them."""
+    tiers = min(_TIERS, 1 + sizes[-1] // 400)
+    fits = []
+    for _, group in itertools.groupby(sizes, lambda size: -(-size * tiers // sizes[-1])):
+        tier = list(group)
+        each = functools.partial(at_size, tier[-1])
+        fits.append(map_batches(each, np.array(tier), at_once))
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *fits)
+
+
+def prefers_eigenvectors(sizes: tuple[int, ...], ridges: int) -> bool:
+    """A decomposition costs about as much as a dozen factorisations with their solves."""
+    return ridges > 12 * sum((size / sizes[-1]) ** 3 for size in sizes)

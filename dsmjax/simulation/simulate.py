@@ -1,0 +1,164 @@
+"""The test, train and score errors of the fitted score, at finite d."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from ..model.catalogue import NonlinearityLike
+from ..model.data import AbstractData
+from ..numerics.status import AbstractResult, flag
+from ..numerics.streams import Key, as_stream
+from .request import make_request, run_job
+from .series import TOLERANCE
+from .sizes import Seeds, Sizes
+from .trial import measure_errors
+
+
+class Errors(NamedTuple):
+    """One statistic of each error."""
+
+    test: Array
+    train: Array
+    score: Array | None
+
+
+class Simulation(AbstractResult):
+    """The errors per dimension of each seed, of shape (seeds, *points).
+
+    Attributes:
+        test, train: the denoising loss on fresh and on training samples.
+        score: (test − E*)/h, with E* the test error of the exact score at this d. For a `Dataset`
+            E* is that of the Gaussian with its covariance, so `score` can be negative. None on a
+            folded manifold.
+        status: a `Status` per seed and point.
+        n, p, D: the numbers of samples, features and manifold dimensions at each point. `D` is
+            None unless the data are a `HiddenManifold`.
+        d: the dimension.
+    """
+
+    test: Array
+    train: Array
+    score: Array | None
+    status: Array
+    n: np.ndarray
+    p: np.ndarray
+    D: np.ndarray | None
+    d: int = eqx.field(static=True)
+    _seed_axis: int = eqx.field(static=True)  # Counted from the end, which `vmap` leaves alone.
+
+    @property
+    def mean(self) -> Errors:
+        """Over the seeds. NaN at a point where any seed failed."""
+        return self._over_seeds(lambda x, axis: x.mean(axis))
+
+    @property
+    def stderr(self) -> Errors:
+        """The standard error of `mean`. NaN if there is only one seed."""
+        return self._over_seeds(lambda x, axis: x.std(axis, ddof=1) / math.sqrt(x.shape[axis]))
+
+    def _over_seeds(self, statistic: Callable[[Array, int], Array]) -> Errors:
+        errors = Errors(self.test, self.train, self.score)
+        return jax.tree.map(lambda x: statistic(jnp.asarray(x), self._seed_axis), errors)
+
+    def _shown(self) -> dict[str, Any]:
+        means = {f"mean.{name}": value for name, value in self.mean._asdict().items()}
+        sizes = {"d": self.d, "D": self.D, "n": self.n, "p": self.p}
+        shown = {"seeds": self.test.shape[self._seed_axis]} | sizes | means
+        return {name: value for name, value in shown.items() if value is not None}
+
+
+def simulate(
+    data: AbstractData,
+    activation: NonlinearityLike,
+    *,
+    d: int | None = None,
+    key: Key,
+    seeds: Seeds = 8,
+    t: ArrayLike,
+    psi_n: ArrayLike,
+    psi_p: ArrayLike,
+    lam: ArrayLike,
+    m: ArrayLike = math.inf,
+    tau: ArrayLike | None = None,
+    test_samples: int | None = None,
+    tolerance: float = TOLERANCE,
+    dtype: Any = "float64",
+    batch_size: int | None = None,
+) -> Simulation:
+    """Draw data and features in dimension `d`, fit the score, and measure its errors.
+
+    All numbers broadcast with each other and with the data's `psi_D`. Those that set a size
+    must be static: the three ratios and `m`. A seed's result depends only on `key` and its index.
+
+    Args:
+        data: a `HiddenManifold`, `Gaussian` or `Dataset`.
+        activation: a name or a JAX function. It is standardised.
+        d: the dimension. A `Dataset` has its own.
+        key: a JAX key or an integer.
+        seeds: how many independent repeats, or a list of their indices.
+        t: the diffusion time.
+        psi_n, psi_p: samples and features per dimension. The counts are rounded.
+        lam: the ridge penalty λ.
+        m: noise draws per training sample. By default the noise is averaged in closed form.
+        tau: the time of gradient flow from zero weights. By default it has converged.
+        test_samples: how many held-out samples to test on. By default Gaussian data need none,
+            a folded manifold takes 2,000, and a `Dataset` a fifth of its rows, up to 2,000.
+        tolerance: for cutting the series that averages over the noise.
+        dtype: "float32" is faster, and less accurate.
+        batch_size: seeds per device at once. By default 1 on a CPU, and what fits on a GPU.
+    """
+    stream = as_stream(key)
+    numbers = {"t": t, "psi_n": psi_n, "psi_p": psi_p, "lam": lam, "m": m, "tau": tau}
+    options = {"tolerance": tolerance, "dtype": dtype, "batch_size": batch_size}
+    request = make_request(
+        data, activation, d=d, seeds=seeds, test_samples=test_samples, **options, **numbers
+    )
+    results = [run_job(measure_errors, request, job, stream) for job in request.plan.jobs]
+    errors, status = _assemble(results, request.plan.positions)
+    sizes = request.sizes
+    return Simulation(
+        *(errors["test"], errors["train"], errors.get("score"), status),
+        *(sizes.n, sizes.p, sizes.D, sizes.d, -status.ndim),
+    )
+
+
+def check_simulation(
+    data: AbstractData,
+    activation: NonlinearityLike,
+    *,
+    d: int | None = None,
+    seeds: Seeds = 8,
+    t: ArrayLike,
+    psi_n: ArrayLike,
+    psi_p: ArrayLike,
+    lam: ArrayLike,
+    m: ArrayLike = math.inf,
+    tau: ArrayLike | None = None,
+    test_samples: int | None = None,
+    tolerance: float = TOLERANCE,
+    dtype: Any = "float64",
+    batch_size: int | None = None,
+) -> Sizes:
+    """Raise the errors that `simulate` would, without running it, or return its sizes."""
+    numbers = {"t": t, "psi_n": psi_n, "psi_p": psi_p, "lam": lam, "m": m, "tau": tau}
+    options = {"tolerance": tolerance, "dtype": dtype, "batch_size": batch_size}
+    return make_request(
+        data, activation, d=d, seeds=seeds, test_samples=test_samples, **options, **numbers
+    ).sizes
+
+
+@jax.jit
+def _assemble(results: list[Any], positions: Array) -> tuple[dict[str, Array], Array]:
+    def gather(*parts: Array) -> Array:
+        by_seed = [part.swapaxes(0, 1).reshape(part.shape[1], -1) for part in parts]
+        return jnp.concatenate(by_seed, axis=1)[:, positions]
+
+    errors, status = jax.tree.map(gather, *results)
+    return {name: flag(status == 0, value) for name, value in errors.items()}, status

@@ -1,0 +1,106 @@
+"""The noise expansion of every feature at every sample, at one time t.
+
+Feature i at sample l is ϱ(centre_il + √h·‖w_i‖·u), with w_i of about unit length. Quadrature
+at each of the p·n entries would be slow, so it fills a table, which is then interpolated: by
+one Chebyshev series in ‖w_i‖, and by polynomials on panels in the centre.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.special
+from jax import Array
+
+from ..model.nonlinearity import Nonlinearity
+from ..numerics.blocks import recomputed
+from .expansion import Expansion, expand, is_two_lines, landmarks
+
+_REACH = 100.0  # The largest centre in the table.
+_EDGES = 3 * np.sinh(np.linspace(-1, 1, 65) * np.arcsinh(_REACH / 3))
+_AROUND_KINK = np.array([-12, -8, -5.5, -4, -2.8, -1.8, -0.9, 0, 0.9, 1.8, 2.8, 4, 5.5, 8, 12])
+_NODES = np.polynomial.chebyshev.chebpts1(8)
+_TO_POWERS = np.linalg.inv(np.polynomial.polynomial.polyvander(_NODES, len(_NODES) - 1))
+
+
+class ClosedForm(NamedTuple):
+    activation: Nonlinearity
+    root_h: Array
+
+    def at(self, centres: Array, norms: Array, order: int) -> tuple[Expansion, Array]:
+        """The expansions at `centres` (features × samples), and an estimate of their error."""
+        series = expand(self.activation, centres, self.root_h * norms[:, None], order)
+        return series, jnp.zeros_like(centres)
+
+
+class Table(NamedTuple):
+    edges: Array
+    norm_range: Array
+    values: Array  # Chebyshev degree × (mean, higher…, variance) × panel × power
+    errors: Array  # Of the mean, per panel.
+
+    def at(self, centres: Array, norms: Array, order: int) -> tuple[Expansion, Array]:
+        """The expansions at `centres` (features × samples), and an estimate of their error."""
+        low, high = self.norm_range
+        scaled = (2 * norms - low - high) / (high - low)
+        basis = [jnp.ones_like(scaled), scaled]
+        while len(basis) < len(self.values):
+            basis.append(2 * scaled * basis[-1] - basis[-2])
+        by_row = jnp.einsum("ci,ckjq->kijq", jnp.stack(basis), self.values[:, : order + 2])
+
+        # XLA makes one vectorised pass of this sum, and is far slower at `searchsorted`.
+        panel = sum((centres > edge).astype(np.int32) for edge in self.edges[1:-1])
+        left, right = _pick(self.edges, panel), _pick(self.edges[1:], panel)
+        x = jnp.clip((2 * centres - left - right) / (right - left), -1, 1)
+        start = (jnp.arange(len(norms))[:, None] * by_row.shape[2] + panel) * len(_NODES)
+
+        def interpolate(powers: Array) -> Array:
+            value = 0.0
+            for degree in reversed(range(len(_NODES))):
+                value = value * x + _pick(powers.ravel(), start + degree)
+            return jnp.asarray(value)
+
+        parts = jax.lax.map(interpolate, by_row)
+        errors = jnp.where(jnp.abs(centres) < _REACH, _pick(self.errors, panel), jnp.inf)
+        return Expansion(parts[0], parts[1:-1], parts[-1]), errors
+
+
+Smoother = ClosedForm | Table
+
+
+def _pick(values: Array, index: Any) -> Array:
+    return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def centre_edges(activation: Nonlinearity, root_h: Array) -> Array:
+    """Panel edges on which the expansion is smooth. Noise rounds a kink over a width √h."""
+    marks = landmarks(activation)
+    if marks is None:
+        return jnp.asarray(_EDGES)
+    around = jnp.asarray(activation.kinks)[:, None] + root_h * _AROUND_KINK[None]
+    return jax.lax.stop_gradient(jnp.sort(jnp.concatenate([_EDGES, marks, around.ravel()])))
+
+
+def smoother(activation: Nonlinearity, root_h: Array, d: int, order: int) -> Smoother:
+    if is_two_lines(activation):
+        return ClosedForm(activation, root_h)
+    edges = centre_edges(activation, root_h)
+    centres = edges[:-1, None] + jnp.diff(edges)[:, None] * (_NODES[None] + 1) / 2
+    # One feature in 10¹² has a norm outside this range.
+    low, high = np.sqrt(scipy.special.chdtri(d, np.array([1 - 1e-12, 1e-12])) / d)
+    nodes = np.polynomial.chebyshev.chebpts1(16 if d >= 64 else 32)
+
+    @recomputed
+    def at_norm(norm: Array) -> Array:
+        series = expand(activation, centres, (root_h * norm)[None, None], order)
+        return jnp.concatenate([series.mean[None], series.higher, series.variance[None]])
+
+    values = jax.lax.map(at_norm, low + (high - low) * (nodes + 1) / 2)
+    # Far outside the data a function may overflow. Such a panel fails only if it is used.
+    finite = jnp.isfinite(values).all((0, 1, 3))
+    values = jnp.where(finite[None, None, :, None], values, 0)
+    to_chebyshev = np.linalg.inv(np.polynomial.chebyshev.chebvander(nodes, len(nodes) - 1))
+    values = jnp.einsum("cs,skjn,qn->ckjq", to_chebyshev, values, _TO_POWERS)
+    last_term = jnp.abs(values[0, 0, :, -1]) / 2 ** (len(_NODES) - 2)
+    return Table(edges, jnp.array([low, high]), values, jnp.where(finite, last_term, jnp.inf))

@@ -1,0 +1,146 @@
+"""One seed of the experiment: draw the data and the features, fit, and measure the errors."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..model.data import AbstractData
+from ..model.nonlinearity import Nonlinearity
+from ..model.schedule import signal_and_noise
+from ..model.sources import AbstractSource
+from ..numerics.status import OK, Status, first_failure, unless
+from ..numerics.streams import Stream
+from .moments import Moments, Samples, Terms, averaged_moments, drawn_moments
+from .population import gaussian_moments
+from .ridge import by_cholesky, by_eigenvectors
+from .series import TOO_SLOW
+from .smoothing import Smoother, smoother
+
+
+class Layout(NamedTuple):
+    """All that is static. Settings with one layout share their compiled code."""
+
+    d: int
+    sizes: tuple[int, ...]  # The values of p, ascending.
+    room: int  # For the training samples, times their noise draws if those are finite.
+    has_draws: bool
+    test_samples: int | None  # None for the closed form of Gaussian data.
+    uses_eigenvectors: bool
+    terms: Terms
+    tolerance: float
+
+    @property
+    def needs_series(self) -> bool:
+        return not self.has_draws or self.test_samples is not None
+
+
+class Setting(NamedTuple):
+    """The numbers that U and V depend on, and the ridges to fit them with."""
+
+    t: Any
+    D: Any
+    n: Any
+    m: Any
+    order: Any
+    converged: Any
+    lams: Any
+    taus: Any
+
+
+class Model(NamedTuple):
+    """What the seeds of a setting share."""
+
+    data: AbstractData
+    activation: Nonlinearity
+    setting: Setting
+    smoother: Smoother | None
+
+
+class Trial(NamedTuple):
+    source: AbstractSource
+    W: Array  # Divided by √d.
+    noise: Stream
+
+
+def share(layout: Layout, data: AbstractData, activation: Nonlinearity, setting: Setting) -> Model:
+    if not layout.needs_series:
+        return Model(data, activation, setting, None)
+    root_h = jnp.sqrt(signal_and_noise(setting.t)[1])
+    table = smoother(activation, root_h, layout.d, layout.terms.capacity)
+    return Model(data, activation, setting, table)
+
+
+def draw_trial(data: AbstractData, seed: Stream, d: int, D: Any, p: int) -> Trial:
+    W = seed.child(1).normal_matrix(p, d) / np.sqrt(d)
+    return Trial(data.source(seed.child(0), d, D), W, seed.child(2))
+
+
+def train_moments(layout: Layout, model: Model, trial: Trial) -> tuple[Moments, Array]:
+    """U and V, and the status of each feature."""
+    setting, samples = model.setting, trial.source.at
+    if not layout.has_draws:
+        return _averaged(layout, model, trial, samples, setting.n, layout.room)
+    a, root_h = jnp.exp(-setting.t), jnp.sqrt(signal_and_noise(setting.t)[1])
+    moments = drawn_moments(
+        *(trial.W, samples, setting.n, setting.m, layout.room),
+        *(a, root_h, model.activation, trial.noise, layout.terms.dtype),
+    )
+    return moments, jnp.full(len(trial.W), OK)
+
+
+def population_moments(layout: Layout, model: Model, trial: Trial) -> tuple[Moments, Array]:
+    """Ũ and Ṽ, and the status of each feature."""
+    if (count := layout.test_samples) is not None:
+        return _averaged(layout, model, trial, lambda i: trial.source.at(-1 - i), count, count)
+    a2, h = signal_and_noise(model.setting.t)
+    covariance = a2 * trial.source.covariance + h * np.eye(layout.d)
+    # Ũ is never inverted, so it can bear the rounding that the noise terms of U can.
+    moments, converged = gaussian_moments(
+        trial.W, covariance, h, model.activation, layout.tolerance, layout.terms.noise_dtype
+    )
+    return moments, jnp.full(len(trial.W), unless(converged, TOO_SLOW))
+
+
+def _averaged(
+    layout: Layout, model: Model, trial: Trial, samples: Samples, count: Any, room: int
+) -> tuple[Moments, Array]:
+    setting = model.setting
+    assert model.smoother is not None
+    moments, errors = averaged_moments(
+        *(trial.W, samples, jnp.asarray(count), room),
+        *(jnp.exp(-setting.t), model.smoother, setting.order, layout.terms),
+    )
+    return moments, first_failure(
+        unless(setting.converged, TOO_SLOW),
+        unless(errors < max(100 * layout.tolerance, 1e-4), Status.UNRESOLVED),
+    )
+
+
+def leading_status(of_features: Array, sizes: tuple[int, ...]) -> Array:
+    """A size fails if any of its features does."""
+    return jax.lax.cummax(of_features)[np.array(sizes) - 1]
+
+
+def measure_errors(layout: Layout, model: Model, seed: Stream) -> tuple[dict[str, Array], Array]:
+    """The errors and their status, each of shape (ridges, sizes)."""
+    setting, sizes = model.setting, layout.sizes
+    trial = draw_trial(model.data, seed, layout.d, setting.D, sizes[-1])
+    train, train_status = train_moments(layout, model, trial)
+    test, test_status = population_moments(layout, model, trial)
+    if layout.uses_eigenvectors:
+        fit = by_eigenvectors(train, test, sizes, setting.lams, setting.taus)
+    else:
+        fit = by_cholesky(train, test, sizes, setting.lams)
+    errors = {"test": fit.test.astype(float), "train": fit.train.astype(float)}
+    if not model.data.is_folded:
+        a2, h = signal_and_noise(setting.t)
+        signal = a2 * trial.source.eigenvalues
+        errors["score"] = (errors["test"] - (signal / (signal + h)).mean()) / h
+    return errors, first_failure(
+        leading_status(first_failure(train_status, test_status), sizes)[None],
+        unless(fit.is_regular, Status.SINGULAR),
+        unless(jnp.isfinite(fit.test), Status.OUT_OF_RANGE),
+    )
