@@ -9,6 +9,8 @@ import sys
 
 import lazy_loader
 
+__version__ = "0.1.0"
+
 if "jax" in sys.modules:
     sys.modules["jax"].config.update("jax_enable_x64", True)
 else:

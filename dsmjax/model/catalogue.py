@@ -1,6 +1,8 @@
 """The ways to name or give an activation or a fold."""
 
+import ast
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -33,8 +35,8 @@ def nonlinearity(
     Every argument that takes a nonlinearity calls this for you. Call it to set an option.
 
     Args:
-        f: a name from `NAMES`, or an elementwise JAX function. Parameters that it closes over
-            or holds stay differentiable.
+        f: a name such as "relu" or "leaky_relu(0.2)", or an elementwise JAX function.
+            Parameters that a function closes over or holds stay differentiable.
         kinks: points where f is not smooth. Those made by `abs`, `sign`, `maximum`, `minimum`,
             `clip` and comparisons are found for you.
         raw_scale: only centre f, and keep its variance. `lam` and `tau` then mean what they
@@ -146,10 +148,13 @@ _SMOOTH: dict[str, Callable[[Array], Array]] = {
     "silu": lambda x: jax.nn.silu(x),
     "softplus": lambda x: jax.nn.softplus(x),
 }
+_FAMILIES: dict[str, Callable[[Any], Nonlinearity]] = {
+    family.__name__: family for family in (leaky_relu, quadratic_fold, hermite)
+}
 NAMES = (*_SLOPES, "sign", *_SMOOTH, "identity")
 
 
-@functools.cache
+@functools.lru_cache(256)
 def _named(name: str) -> Nonlinearity:
     if name in _SLOPES:
         return _piecewise_linear(name, np.float64(_SLOPES[name]))
@@ -159,4 +164,14 @@ def _named(name: str) -> Nonlinearity:
         return _sign()
     if name == "identity":
         return _series(name, np.array([0.0, 1.0]))
-    raise ValueError(f"unknown nonlinearity {name!r}; choose from {', '.join(NAMES)}")
+    call = re.fullmatch(r"(\w+)\(([-+\w.,\s\[\]]+)\)", name)
+    if call and call[1] in _FAMILIES:
+        try:
+            argument = ast.literal_eval(call[2])
+        except (SyntaxError, ValueError):
+            raise ValueError(f"cannot read the numbers in {name!r}") from None
+        return _FAMILIES[call[1]](argument)
+    raise ValueError(
+        f"unknown nonlinearity {name!r}; choose from {', '.join(NAMES)}, "
+        "leaky_relu(SLOPE), quadratic_fold(POWER) or hermite([C0, C1, ...])"
+    )

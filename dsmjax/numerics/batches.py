@@ -1,11 +1,13 @@
 """Run an elementwise computation over many points, in blocks that suit the device."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
 
 def block_size(cost: int = 1) -> int:
@@ -39,3 +41,20 @@ def map_points(function: Callable[[Any], Any], points: Any, cost: int = 1) -> An
             lambda x: x.reshape(-1, *x.shape[2:])[:size], jax.lax.map(each, blocks)
         )
     return jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), results)
+
+
+def fill_blocks(function: Callable[[Array], Any], used: Array, block: int, size: int) -> Any:
+    """Arrays of length `size`, whose first `used` entries come from `function(first index)`.
+
+    `used` may be traced, so one compiled program serves every length and works only on that.
+    """
+    traced = jax.jit(function)  # So that finding its shapes does not trace it a second time.
+    shapes = traced.eval_shape(jnp.zeros((), int))
+    empty = jax.tree.map(lambda x: jnp.zeros(size, x.dtype), shapes)
+
+    def fill(index: Array, results: Any) -> Any:
+        first = index * block
+        put = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=first, axis=0)
+        return jax.tree.map(put, results, traced(first))
+
+    return jax.lax.fori_loop(jnp.zeros((), int), -(-used // block), fill, empty)

@@ -28,7 +28,7 @@ class TracedFunction:
     """
 
     def __init__(self, jaxpr: Any, source: Callable[..., Any]) -> None:
-        self._jaxpr, self._source = jaxpr, source
+        self._jaxpr, self.source = jaxpr, source
 
     def __call__(self, constants: Sequence[Array], x: Array) -> Array:
         def at(point: Array) -> Array:
@@ -43,7 +43,7 @@ class TracedFunction:
         return jnp.concatenate([jnp.zeros(0), *map(jnp.ravel, found)])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _retrace, (self._source,)
+        return _retrace, (self.source,)
 
 
 def trace(function: Callable[..., Any]) -> tuple[TracedFunction, list[Array]]:

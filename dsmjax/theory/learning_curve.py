@@ -151,13 +151,22 @@ def gaussian_errors(root: Unknowns, problem: Problem) -> dict[str, Array]:
     spectrum, a2, h = problem.spectrum, problem.a2, problem.h
     exact_test = gaussian_exact_test(spectrum, a2, h)
     score = score_error(test, exact_test, h)
-    # bias² = ⟨(a²c + h)·(gain·G − 1/(a²c + h))²⟩, where ⟨(a²c + h)G²⟩ is a slope of ⟨G⟩.
+    # bias² = ⟨(a²c + h)·(gain·G − 1/(a²c + h))²⟩
     s = state(implicit(equations, root, problem), problem)
     gain = problem.mu2 * s.b
-    _, (slope, _) = jax.jvp(spectrum.resolvent, (s.kappa1, s.omega + s.kappa2), (a2, h))
-    bias = not_negative(spectrum.resolvent(a2, h)[0] - 2 * gain * s.G - gain**2 * slope)
+    _, _, GG, cGG, _ = spectrum.moments(s.kappa1, s.omega + s.kappa2)
+    bias = not_negative(
+        spectrum.resolvent(a2, h)[0] - 2 * gain * s.G + gain**2 * (a2 * cGG + h * GG)
+    )
     bias = stand_in(bias <= score, bias, score)
-    return {"test": test, "train": train, "exact_test": exact_test, "score": score, "bias": bias}
+    return {
+        "test": test,
+        "train": train,
+        "exact_test": exact_test,
+        "score": score,
+        "bias": bias,
+        "variance": score - bias,
+    }
 
 
 @jax.jit

@@ -1,0 +1,76 @@
+"""The fast path of a sweep: learning curves, in chunks of one fixed size for every grid."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from ..numerics.batches import block_size, fill_blocks
+from ..theory.learning_curve import gaussian_errors
+from ..theory.points import Model, Points, evaluate, noise_levels, point_cost
+from .grid import Chunk, Stage
+
+_CHUNK = 32_000  # Points enough to hide a call's overhead, on a CPU.
+_MOST_BLOCKS = 129
+
+
+def curve_stage(model: Model, axes: dict[str, np.ndarray], outputs: Sequence[str]) -> Stage:
+    """The `outputs` of `gaussian_errors` over `axes`, of which t must be the first."""
+    block = block_size(point_cost(model))
+    width = block * min(-(-_CHUNK // block), _MOST_BLOCKS)
+    variables = dict.fromkeys(outputs, np.float64) | {"status": np.int8}
+    compute = functools.partial(_compute, model, tuple(outputs), block, width)
+    return Stage("curve", axes, variables, width, compute)
+
+
+def _compute(model: Model, outputs: tuple[str, ...], block: int, width: int, chunk: Chunk) -> Any:
+    names = tuple(chunk.axes)
+    length = -(-chunk.size // block) * block
+    columns = _aligned((len(names), width))
+    # Each time is sent once, so that its noise levels are computed once.
+    times = chunk.runs("t", length)
+    columns[0, : len(times)] = times
+    for column, name in zip(columns[1:], names[1:], strict=True):
+        column[:length] = chunk.values(name, length)
+    stride = chunk.stride("t")
+    layout = np.array([length, len(times), chunk.start % stride, stride])
+    return _errors(model, columns, layout, names, outputs, block)
+
+
+def _aligned(shape: tuple[int, int]) -> np.ndarray:
+    """An empty array that JAX reads in place on a CPU, instead of copying it."""
+    size = shape[0] * shape[1]
+    spare = np.empty(size + 8)
+    return spare[-spare.ctypes.data % 64 // 8 :][:size].reshape(shape)
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4, 5))
+def _errors(
+    model: Model,
+    columns: Array,
+    layout: Array,
+    names: tuple[str, ...],
+    outputs: tuple[str, ...],
+    block: int,
+) -> dict[str, Array]:
+    length, time_count, skipped, stride = layout
+    width = columns.shape[1]
+
+    def levels_from(first: Array) -> Any:
+        return noise_levels(model.kernel, jax.lax.dynamic_slice(columns, (0, first), (1, block))[0])
+
+    by_time = fill_blocks(levels_from, time_count, block, width)
+
+    def errors_from(first: Array) -> dict[str, Array]:
+        numbers = jax.lax.dynamic_slice_in_dim(columns[1:], first, block, axis=1)
+        # In floats, where division is vectorised.
+        time = ((skipped + first + np.arange(0.5, block)) / stride).astype(np.int32)
+        levels, status = jax.tree.map(lambda x: x.at[time].get(mode="clip"), by_time)
+        points = Points(levels, dict(zip(names[1:], numbers, strict=True)), status)
+        errors, status = evaluate(gaussian_errors, model, points)
+        return {name: errors[name] for name in outputs} | {"status": status}
+
+    return fill_blocks(errors_from, length, block, width)

@@ -1,0 +1,128 @@
+"""What a saved result records about how it was made, as NetCDF attributes."""
+
+import hashlib
+import inspect
+import platform
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from .. import __version__
+from ..model.catalogue import NonlinearityLike, nonlinearity
+from ..model.data import AbstractData, Dataset, Gaussian, HiddenManifold
+from ..model.nonlinearity import Nonlinearity
+from .files import FORMAT_VERSION
+
+
+def describe(data: AbstractData, activation: Nonlinearity) -> dict[str, Any]:
+    """The attributes that identify `data`, apart from its `psi_D`, and `activation`."""
+    attrs: dict[str, Any] = {"format_version": FORMAT_VERSION, "data": type(data).__name__}
+    attrs |= _nonlinearity("activation", activation) | {"raw_scale": int(activation.is_raw)}
+    if isinstance(data, HiddenManifold):
+        attrs |= _nonlinearity("fold", data.fold)
+    elif isinstance(data, Gaussian):
+        attrs |= {"eigenvalues": np.asarray(data.eigenvalues), "weights": np.asarray(data.weights)}
+    elif isinstance(data, Dataset):
+        attrs |= {
+            "eigenvalues": np.asarray(data.eigenvalues),
+            "rows_shape": np.array(data.rows.shape),
+            "rows_sha256": digest(data.rows),
+            "score_relative_to": "the Gaussian with the covariance of the rows",
+        }
+    return attrs
+
+
+def _nonlinearity(role: str, f: Nonlinearity) -> dict[str, Any]:
+    """A name from the catalogue rebuilds it. A user's function is recorded by its series."""
+    if not _is_users(f.name):
+        return {role: f.name}
+    attrs = {role: f.name, f"{role}_hermite": np.asarray(f.hermite)}
+    if source := _source(f.function.func.source):  # pyright: ignore[reportFunctionMemberAccess]
+        attrs[f"{role}_source"] = source
+    return attrs
+
+
+def _is_users(name: str) -> bool:
+    return name.startswith("<")
+
+
+def _source(function: Any) -> str | None:
+    try:
+        return inspect.getsource(function)
+    except (OSError, TypeError):  # Typed at a prompt, or not written in Python.
+        return None
+
+
+def describe_key(key: Any) -> dict[str, Any]:
+    from ..simulation.simulate import as_key
+
+    key = as_key(key)
+    return {
+        "key_data": np.asarray(jax.random.key_data(key)),
+        "key_kind": str(jax.random.key_impl(key)),
+    }
+
+
+def rebuild_key(attrs: Mapping[str, Any]) -> jax.Array:
+    return jax.random.wrap_key_data(
+        np.asarray(attrs["key_data"], np.uint32), impl=attrs["key_kind"]
+    )
+
+
+def rebuild(
+    attrs: Mapping[str, Any], data: AbstractData | None, activation: NonlinearityLike | None
+) -> tuple[AbstractData, Nonlinearity]:
+    """The data and activation that `attrs` describe. Any that are given must be the same."""
+    if "outputs" not in attrs:
+        raise ValueError("only the result of a sweep can be rerun, with its attributes intact")
+    if activation is None:
+        if _is_users(attrs["activation"]):
+            raise ValueError("this sweep used your own activation; pass it as activation=")
+        activation = nonlinearity(attrs["activation"], raw_scale=bool(attrs["raw_scale"]))
+    if data is None:
+        if attrs["data"] == "Dataset" or _is_users(attrs.get("fold", "")):
+            raise ValueError("this sweep used your own rows or fold; pass them as data=")
+        if attrs["data"] == "Gaussian":
+            data = Gaussian(np.atleast_1d(attrs["eigenvalues"]), np.atleast_1d(attrs["weights"]))
+        else:
+            data = HiddenManifold(1.0, attrs["fold"])  # The coordinates hold its psi_D.
+    activation = nonlinearity(activation)
+    saved, given = identity(attrs), identity(describe(data, activation))
+    if changed := [n for n in given if n != "format_version" and given[n] != saved.get(n)]:
+        raise ValueError(f"the saved sweep has another {', '.join(changed)}")
+    return data, activation
+
+
+def versions() -> dict[str, str]:
+    return {
+        "dsmjax_version": __version__,
+        "jax_version": jax.__version__,
+        "numpy_version": np.__version__,
+        "python_version": platform.python_version(),
+        "device": jax.devices()[0].device_kind,
+    }
+
+
+def digest(values: Any) -> str:
+    return hashlib.sha256(np.ascontiguousarray(values)).hexdigest()
+
+
+def identity(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """`attrs` in a form that JSON holds, and that is equal only for the same computation."""
+    return {
+        name: _comparable(name, value)
+        for name, value in attrs.items()
+        if not name.endswith("_source")
+    }
+
+
+def _comparable(name: str, value: Any) -> Any:
+    if not isinstance(value, np.ndarray | np.generic):
+        return value
+    if name.endswith("_hermite") or name in ("eigenvalues", "weights"):
+        # Computed numbers, whose last bits can differ between machines.
+        value = np.round(value, 12) + 0.0
+    # NetCDF reads a list of one back as a number, so the shape is left out.
+    return value.item() if value.size == 1 else digest(value)
