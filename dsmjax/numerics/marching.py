@@ -11,7 +11,7 @@ from jax import Array
 
 from .quadrature import panel_rule
 
-_ORDER = 32
+_ORDER = 24
 _MOST_PANELS = 400
 
 

@@ -21,9 +21,9 @@ from ..numerics.marching import integrate
 from ..numerics.quadrature import panel_rule
 from .replica_fold import NUDGE, RADIUS, Profile, Ruler
 
-_V_TOLERANCE = 3e-7
-_Y_STEP, _Y_BLOCK = 0.5, 48
-_U_ORDER, _U_PANELS_AT_ONCE, _SPREADS_PER_PANEL = 16, 3, 6.0
+_V_TOLERANCE = 1e-6
+_Y_STEP, _Y_BLOCK = 0.62, 40
+_U_ORDER, _SPREADS_PER_PANEL = 32, 16.0
 _NEARBY = 20.0  # In spreads. Across a wider gap, the nodes between two priors would be wasted.
 
 
@@ -136,10 +136,9 @@ def _over_u(rule: _Rule, pieces: _Pieces, centres: Array, y: Array, origin: Arra
         near = jnp.stack([y[0] - RADIUS, y[-1] + RADIUS]) - at_left
         near = travelled + jnp.where(at_right >= at_left, near, -near[::-1])
         first, stop = jnp.clip((rule.ruler.where("travel", near).panels - begin) / size, 0, count)
-        first = jnp.floor(first)
 
-        def add_panels(group: Array, sums: _Moments) -> _Moments:
-            k = first + group * _U_PANELS_AT_ONCE + np.arange(_U_PANELS_AT_ONCE + 1)
+        def add_panel(panel: Array, sums: _Moments) -> _Moments:
+            k = panel + np.arange(2)
             edges = rule.ruler.where("panels", begin + k * size).u
             # The outer edges follow a kink that moves, which gives a jump its derivative.
             edges = jnp.where(k <= 0, ends[0], jnp.where(k >= count, ends[1], edges))
@@ -151,8 +150,8 @@ def _over_u(rule: _Rule, pieces: _Pieces, centres: Array, y: Array, origin: Arra
             moments = jnp.stack([prior, prior * w, prior * d[None]]) @ likelihood
             return sums[0] + moments, sums[1] + prior @ (d**2 * likelihood.sum(1))
 
-        groups = jnp.where(count > 0, jnp.ceil((stop - first) / _U_PANELS_AT_ONCE), 0)
-        return jax.lax.fori_loop(0, groups.astype(int), add_panels, sums)
+        stop = jnp.where(stop > first, jnp.ceil(stop), 0)
+        return jax.lax.fori_loop(first.astype(int), stop.astype(int), add_panel, sums)
 
     zeros = jnp.zeros((3, len(centres), len(y))), jnp.zeros(len(centres))
     return jax.lax.fori_loop(pieces.first, pieces.stop, add_piece, zeros)

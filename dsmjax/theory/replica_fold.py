@@ -17,7 +17,7 @@ NUDGE = 1e-12  # Far enough from a jump to be on a known side of it.
 _MOST_PIECES = 96
 _FARTHEST = 3e5
 _SAMPLES_PER_CELL = 24
-_TRAVEL_PER_PANEL = 10.0
+_TRAVEL_PER_PANEL = 26.0
 
 
 class Fold(NamedTuple):
@@ -99,7 +99,7 @@ def survey(fold: Fold, gain: Array) -> Profile:
 
     step, distance = jnp.diff(u), jnp.abs(rise)
     # However loud the noise, the panels must still follow the fold itself.
-    steepness = jnp.maximum(fixed_gain, 6 / (1 + size)) * distance / (step + NUDGE)
+    steepness = jnp.maximum(fixed_gain, 12 / (1 + size)) * distance / (step + NUDGE)
     # The term in `step` keeps the travel increasing where the fold is flat.
     moves = fixed_gain * distance + 1e-6 * step
     travel, panels = _accumulate(step, moves, _TRAVEL_PER_PANEL / (steepness + NUDGE))
@@ -119,11 +119,11 @@ def _sample(fold: Fold) -> tuple[Array, Array, Array]:
 def _accumulate(steps: Array, moves: Array, widths: Array) -> tuple[Array, Array]:
     """Running totals of `moves`, and of the panels that cover `steps` at these `widths`.
 
-    Beside a steep stretch, a panel is made no wider than its distance from it.
+    Beside a steep stretch, a panel is made no wider than twice its distance from it.
     """
 
     def narrow(beside: Array, here: Array) -> tuple[Array, Array]:
-        width = jnp.minimum(here[0], beside + here[1])
+        width = jnp.minimum(here[0], beside + 2 * here[1])
         return width, here.at[0].set(width)
 
     def add(totals: Array, here: Array) -> tuple[Array, Array]:

@@ -17,8 +17,9 @@ from .replica_fold import Profile
 
 _NODES, _MOST_PANELS, _MOST_TRIES = 16, 32, 64
 _TOLERANCE, _WORST_KEPT = 1e-8, 1e-6
-_FIRST_WIDTH, _NARROWEST, _FINEST = 0.5, 1e-6, 3.0
+_FIRST_WIDTH, _NARROWEST, _FINEST = 1.0, 1e-6, 3.0
 _DEEPEST = 40.0  # Beyond this, √(1 − q) is lost in the rounding of u.
+_REPEATED = 4  # This node is computed twice.
 _GOLDEN = (5**0.5 - 1) / 2
 
 _POINTS = chebyshev.chebpts2(_NODES)
@@ -72,7 +73,7 @@ class _March(NamedTuple):
     left: Array
     width: Array
     fineness: Array
-    values: Array  # At the nodes of the panel in hand. The first is shared with the one before.
+    values: Array  # At the nodes in hand, then the repeat. The first is the last panel's last.
     tries: Array
 
 
@@ -91,14 +92,16 @@ def tabulate(profile: Profile, psi_D: Array) -> Table:
         table, right = march.table, march.left + march.width
 
         def fill(i: Array, values: Array) -> Array:
-            depth = march.left + march.width * jnp.asarray((_POINTS + 1) / 2)[i]
-            # Each node has its own quadrature grids, so that their errors show up as roughness.
-            shift = (i + 1) * _GOLDEN % 1
+            node = jnp.where(i < _NODES, i, _REPEATED)
+            depth = march.left + march.width * jnp.asarray((_POINTS + 1) / 2)[node]
+            # Each value has its own quadrature grids, so that their errors show up as roughness.
+            shift = i * _GOLDEN % 1
             return values.at[i].set(jnp.stack(averages(profile, depth, march.fineness, shift)))
 
-        values = jax.lax.fori_loop(jnp.minimum(table.count, 1), _NODES, fill, march.values)
-        series = _TO_CHEBYSHEV @ values
-        error, accepted, growth, refinement = _judge(stop_gradient(series), march.fineness)
+        values = jax.lax.fori_loop(jnp.minimum(table.count, 1), _NODES + 1, fill, march.values)
+        series = _TO_CHEBYSHEV @ values[:-1]
+        evidence = stop_gradient((series, values[-1] - values[_REPEATED]))
+        error, accepted, growth, refinement = _judge(*evidence, march.fineness)
         panel = Panel(march.left, march.width, _TO_POWERS @ series, error)
         slot = jnp.where(accepted, table.count, _MOST_PANELS)
         panels = jax.tree.map(
@@ -110,32 +113,35 @@ def tabulate(profile: Profile, psi_D: Array) -> Table:
             jnp.where(accepted, right, march.left),
             march.width * growth,
             march.fineness * refinement,
-            jnp.where(accepted, values[::-1], values),
+            values.at[0].set(values[jnp.where(accepted, _NODES - 1, 0)]),
             march.tries + 1,
         )
 
     width = jnp.where(profile.has_every_piece & profile.is_affordable, _FIRST_WIDTH, 0).astype(
         float
     )
-    values = jnp.zeros((_NODES, len(Averages._fields)))
+    values = jnp.zeros((_NODES + 1, len(Averages._fields)))
     start = _March(Table.empty(), jnp.zeros(()), width, jnp.ones(()), values, jnp.zeros((), int))
     return jax.lax.while_loop(unfinished, try_panel, start).table
 
 
-def _judge(series: Array, fineness: Array) -> tuple[Array, Array, Array, Array]:
-    """A panel's error, whether to keep it, and factors for the next width and fineness."""
-    sizes = jnp.abs(series).max(1)
+def _judge(series: Array, scatter: Array, fineness: Array) -> tuple[Array, Array, Array, Array]:
+    """A panel's error, whether to keep it, and factors for the next width and fineness.
+
+    `scatter` is the difference between two quadratures at one node. If it accounts for the
+    error, the values must improve. If not, the panel must shrink.
+    """
+    tail = jnp.abs(series[-3:]).sum(0).max()
     lost_mass = jnp.abs(1 - Averages(*series[0]).mass)
-    error = jnp.maximum(sizes[-3] + sizes[-2] + sizes[-1], lost_mass)
-    # A series that has stopped falling needs better values. One that still falls needs less width.
-    is_noisy = 10 * error > sizes[-7] + sizes[-6] + sizes[-5]
-    can_refine = fineness < _FINEST
+    noise = jnp.maximum(jnp.abs(scatter).max(), lost_mass)
+    error = jnp.maximum(tail, noise)
+    is_noisy, can_refine = 10 * noise > error, fineness < _FINEST
     accepted = error < jnp.where(is_noisy & ~can_refine, _WORST_KEPT, _TOLERANCE)
     refine = ~accepted & is_noisy & can_refine
-    ideal = 0.9 * (_TOLERANCE / error) ** (1 / 12)
-    wider = jnp.clip(ideal, jnp.where(is_noisy, 1.5, 1), 3)
-    growth = jnp.where(accepted, wider, jnp.where(refine, 1, jnp.clip(ideal, 0.25, 0.6)))
-    return error, accepted, growth, jnp.where(refine, 1.5, 1)
+    wider = jnp.clip((_TOLERANCE / error) ** (1 / 10), jnp.where(is_noisy, 1.6, 1), 3)
+    narrower = jnp.clip(0.8 * (_TOLERANCE / error) ** (1 / 6), 0.15, 0.6)
+    growth = jnp.where(accepted, wider, jnp.where(refine, 1, narrower))
+    return error, accepted, growth, jnp.where(refine, 1.4, 1)
 
 
 def _least_psi_D(profile: Profile, depth: Array) -> Array:
