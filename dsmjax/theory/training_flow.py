@@ -6,6 +6,7 @@ Talbot's nodes s_j and weights w_j. So each error is a quadratic form in w:
     1 − 2hμ²·Σ_j w_j·𝒦_j + hμ²·Σ_jk w_j·w_k·T_jk.
 """
 
+import operator
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ from jax import Array
 
 from ..numerics.elementary import reciprocal
 from ..numerics.status import stand_in
-from ..numerics.talbot import NODES, pairs, step_weights, with_conjugates
+from ..numerics.talbot import NODES, pairs, step_weights
 from .continuation import follow
 from .equations import Problem, State
 from .learning_curve import not_negative
@@ -39,8 +40,8 @@ class Flow(NamedTuple):
 
     def _error(self, form: Array, stretch: Any) -> Array:
         w = step_weights(jnp.atleast_1d(stretch))
-        terms = w * ((form * with_conjugates(w)[None]).sum(1) - 2 * self.linear)
-        return not_negative(1 + 2 * terms.sum(0).real)
+        quadratic = jnp.einsum("jkp,jkp->p", operator.mul(*pairs(w)), form)
+        return not_negative(1 + 2 * (quadratic - 2 * (w * self.linear).sum(0)).real)
 
 
 def flow_cost(model: Model) -> int:
