@@ -1,0 +1,174 @@
+import io
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dsmjax.study.datafile import read_samples
+
+X = np.array([[1.5, -2.0, 0.25], [0.0, 1300.5, -7.0], [4.0, 0.125, 6.5], [-1.0, 2.0, 0.5]])
+PLAIN = "1.5,-2,0.25\n0,1300.5,-7\n4,0.125,6.5\n-1,2,0.5\n"
+NAMED = "a,b,c\n" + PLAIN
+GERMAN = PLAIN.replace(",", ";").replace(".", ",")
+
+
+def prefixed(*cells):
+    return "".join(f"{a},{b}\n" for a, b in zip(cells, PLAIN.split(), strict=True))
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content, name="data.csv"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return write
+
+
+def saved(save, *arrays, **named):
+    buffer = io.BytesIO()
+    save(buffer, *arrays, **named)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        (PLAIN, {}),
+        (NAMED, {}),
+        *((NAMED.replace(",", mark), {}) for mark in (";", "\t", "|", " ", "   ", ", ")),
+        *((NAMED.replace("\n", end), {}) for end in ("\r\n", "\r", "\n\n", ",\n", "\n,,\n")),
+        ("\ufeff" + PLAIN, {}),
+        ("\n# made in May, by me\n" + PLAIN.rstrip(), {}),
+        ("Results of May\n\n" + NAMED, {}),
+        ("Results of May\n" + PLAIN, {}),
+        ("sep=;\n" + PLAIN.replace(",", ";"), {}),
+        ('"größe; cm","b","c"\n' + PLAIN.replace("1.5", '"1.5"'), {}),
+        (PLAIN.replace("-", "−").replace("1.5", "15e-1"), {}),
+        (",a,b,c\n" + prefixed(0, 1, 2, 3), {}),
+        (",0,1,2\n" + prefixed(7, 1, 9, 3), {}),
+        ('"",a,b,c\n' + prefixed("w", "x", "y", "z"), {}),
+        ("0,1,2\n" + PLAIN, {"header": True}),
+        ("kind,a,b,c\n" + prefixed("w", "x", "y", "z"), {"drop": ["kind"]}),
+        (prefixed(1, 2, 3, 4), {"drop": [1]}),
+        (GERMAN, {"decimal": ","}),
+        (GERMAN.replace("1300", "1.300"), {"decimal": ","}),
+        (PLAIN.replace("1300.5", '"1,300.5"'), {"decimal": "."}),
+    ],
+)
+def test_every_way_to_write_a_table_gives_the_same_numbers(write, text, options):
+    np.testing.assert_array_equal(read_samples(write(text), **options), X)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (NAMED.replace("0.125", "NaN"), {}, r"line 4, column 2 \('b'\): 'NaN' is a missing"),
+        ("\n\n" + PLAIN.replace("0.125", ""), {}, "line 5, column 2: '' is a missing"),
+        (PLAIN.replace("1.5", ""), {}, "line 1, column 1: '' is a missing"),
+        (PLAIN.replace("1.5", "#N/A"), {}, "line 1, column 1: '#N/A' is a missing"),
+        ("NA,NA,NA\n" + PLAIN, {}, "line 1, column 1: 'NA' is a missing"),
+        (PLAIN.replace("6.5", "1e999"), {}, "line 3, column 3: '1e999' is not finite"),
+        (prefixed("w", "x", "y", "z"), {}, "line 1, column 1: 'w' is not a number.*--drop 1"),
+        (PLAIN + "1,2\n", {}, "ragged: line 1 has 3 columns, but line 5 has 2"),
+        ("a,b\n" + PLAIN, {}, "header on line 1 has 2 columns, but line 2 has 3"),
+        ("mass\n1,5\n2,25\n", {}, "decimal commas"),
+        (GERMAN, {}, "line 1, column 1: '1,5' has a comma.*--decimal"),
+        (PLAIN, {"decimal": ","}, "'1.5' is not a number with the decimal mark ','"),
+        ("145;1.131\n2.497;12\n", {}, "line 1, column 2: the point in '1.131' may.*--decimal"),
+        ("0,1,2\n" + PLAIN, {}, "line 1 counts up like a header.*--no-header"),
+        (prefixed(0, 1, 2, 3), {}, "column 1 looks like an index.*--drop 1.*--keep-all"),
+        (prefixed(3, 1, 4, 2), {}, "column 1 looks like an index"),
+        ("a,b,Label\n" + PLAIN, {}, r"column 3 \('Label'\) looks like an index or a label"),
+        (NAMED, {"header": False}, "line 1, column 1: 'a' is not a number"),
+        (NAMED, {"drop": ["z"]}, "no column 'z'"),
+        (NAMED, {"drop": [1, 2, 3]}, "no column left"),
+        (NAMED, {"array": "x"}, "only to a .npz"),
+        ("5,2\n5,2\n5,2\n", {}, "constant: all 3 rows"),
+        ("a,b\n5,2\n", {}, "at least two samples"),
+        ("", {}, "no line of numbers"),
+        (NAMED.encode("utf-16"), {}, "not UTF-8"),
+    ],
+)
+def test_a_bad_or_ambiguous_table_says_where_and_why(write, content, options, message):
+    with pytest.raises(ValueError, match=f"data.csv: .*{message}") as error:
+        read_samples(write(content), **options)
+    assert "\n" not in str(error.value)
+
+
+def test_what_looks_like_a_header_or_an_index_can_be_kept(write):
+    x = read_samples(write("0,1,2\n1,9,4\n2,3,1\n"), header=False, drop=[])
+    np.testing.assert_array_equal(x, [[0, 1, 2], [1, 9, 4], [2, 3, 1]])
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@given(st.text('012.,;\t "\n#ae-', max_size=30), st.sampled_from([None, True, False]))
+def test_any_text_gives_samples_or_a_message(tmp_path_factory, text, header):
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    path.write_text(text)
+    try:
+        x = read_samples(path, header=header)
+    except ValueError as error:
+        assert str(error).startswith(str(path))
+    else:
+        assert x.ndim == 2 and len(x) >= 2 and np.isfinite(x).all()
+
+
+@pytest.mark.parametrize("dtype", ["u1", ">i4", "f2", "?"])
+@pytest.mark.parametrize("save", [np.save, np.savez_compressed])
+def test_images_of_any_real_type_are_flattened(write, save, dtype):
+    images = np.asfortranarray(np.random.default_rng(0).integers(0, 4, (5, 2, 3, 3)).astype(dtype))
+    x = read_samples(write(saved(save, images), "x.npy" if save is np.save else "x.NPZ"))
+    assert x.dtype == np.float64
+    np.testing.assert_array_equal(x, [image.ravel() for image in images])
+
+
+def test_one_of_several_arrays_must_be_chosen(write):
+    path = write(saved(np.savez, x=X, y=np.arange(4)), "data.npz")
+    np.testing.assert_array_equal(read_samples(path, array="x"), X)
+    with pytest.raises(ValueError, match="several arrays.*--array.*'x', 'y'"):
+        read_samples(path)
+    with pytest.raises(ValueError, match="no array 'z'"):
+        read_samples(path, array="z")
+
+
+class LeavesATrace:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return self.path.touch, ()
+
+
+@pytest.mark.parametrize(("save", "name"), [(np.save, "x.npy"), (np.savez, "x.npz")])
+def test_nothing_is_unpickled(write, tmp_path, save, name):
+    path = write(saved(save, np.full((2, 2), LeavesATrace(tmp_path / "trace"))), name)
+    with pytest.raises(ValueError, match="never unpickled"):
+        read_samples(path)
+    assert not (tmp_path / "trace").exists()
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "message"),
+    [
+        (saved(np.save, np.where(X == 6.5, np.nan, X)), "x.npy", r"index \[2, 2\] is nan"),
+        (saved(np.save, X[0]), "x.npy", r"shape \(3,\)"),
+        (saved(np.save, X * 1j), "x.npy", "complex128"),
+        (saved(np.save, X.astype(str)), "x.npy", "real numbers"),
+        (saved(np.save, X)[:-8], "x.npy", "damaged"),
+        (saved(np.savez, X)[:-8], "x.npz", "damaged"),
+        (saved(np.savez), "x.npz", "no array"),
+        (b"", "x.npy", "damaged"),
+        (PLAIN, "x.npy", "not the NumPy file"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
+)
+def test_a_bad_array_says_why(write, content, name, message):
+    with pytest.raises(ValueError, match=f"{name}: .*{message}"):
+        read_samples(write(content, name))
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(ValueError, match="absent.npy: No such file"):
+        read_samples(tmp_path / "absent.npy")
