@@ -1,10 +1,13 @@
-"""Bracket the first and the last place where a set of smooth curves is at or below zero.
+"""The first and the last place where several smooth curves are all at or below their levels.
 
-A fixed grid steps over narrow peaks, and over extrema that barely reach zero. This walks from
-left to right instead. The values and slopes at a step's two ends define a cubic, which lies
+A fixed grid steps over narrow peaks, and over extrema that barely reach the level. This walks
+from left to right instead. The values and slopes at a step's two ends define a cubic, which lies
 within the span of its four Bézier control points. A step is taken only if those leave no room
 for a hidden crossing, and is shortened otherwise. So the walk slows down at an extremum until
-it knows on which side of zero that lies, and strides on where zero is far away.
+it knows on which side of the level that lies, and strides on where the level is far away.
+
+A step that brackets a crossing is shortened to end on it. That locates the crossing without a
+second search, which would compile the curves a second time.
 """
 
 from collections.abc import Callable
@@ -15,37 +18,34 @@ import jax.numpy as jnp
 from jax import Array
 
 T = TypeVar("T")
-# Maps positions (points,) to heights (curves, points) and to gauges (gauges, curves, points).
+# Maps positions (points,) to positive values (curves, points) and gauges (gauges, curves, points).
 # The gauges are monotone, and a curve bends only as fast as one of its gauges moves.
 Curves = Callable[[Array], tuple[Array, Array]]
 
 _STRIDE = 1.5  # The most that a gauge may move in one step.
-_ROUNDING = 1e-14  # Of a height.
-_NARROW = 1e-5  # A peak this narrow, with both flanks above zero, is not worth climbing.
-_SHORTEST_STEP = 1e-12
+_AIM = 0.75 * _STRIDE
+_CREEP = 1e-6  # A step that moves no gauge more can hide only its square, which rounding drowns.
+_TOLERANCE = 1e-7  # On a crossing's distance from a sample, in steps. The error is its square.
+_ROUNDING = 1e-14  # Of a value or a position, relative to it.
+_NARROW = 1e-5  # A peak this narrow, with both flanks above the level, is not worth climbing.
+_SHORTEST_STEP = 1e-15
 _MOST_TRIALS = 400  # For each curve.
 
 
-class Bracket(NamedTuple):
-    above: Array
-    below: Array
-    found: Array
-
-
 class Crossings(NamedTuple):
-    """Of the highest curve. The brackets hold its first and last fall through zero."""
-
-    first: Bracket
-    last: Bracket
+    first: Array  # Where the last curve falls to its level for the first time; NaN if never.
+    last: Array  # And for the last time.
     starts_below: Array
     ends_below: Array
-    finished: Array
+    end_values: Array
+    finished: Array  # False if a curve was NaN, or could not be resolved.
 
 
 class _Sample(NamedTuple):
     x: Array
-    height: Array
-    slope: Array
+    value: Array
+    height: Array  # log(value/level)
+    slope: Array  # Of the height.
     gauges: Array
 
     @property
@@ -56,62 +56,64 @@ class _Sample(NamedTuple):
 class _Walk(NamedTuple):
     here: _Sample
     step: Array
-    crossings: Crossings
+    first: Array
+    last: Array
+    starts_below: Array
     active: Array
+    trials: Array
 
 
-def bracket_crossings(curves: Curves, start: Array, end: Array) -> Crossings:
-    """Walk each point from `start` to `end`. Not differentiable.
+def find_crossings(curves: Curves, levels: Array, start: Array, end: Array) -> Crossings:
+    """Walk each point from `start` to `end`. Not differentiable."""
 
-    A walk that meets NaN, or cannot resolve its curves, is not `finished`.
-    """
-
-    @jax.jit  # Traced once, for its shapes and its values.
+    @jax.jit  # Traced once, for its shapes and for its values.
     def sample(x: Array) -> _Sample:
-        height, slope, gauges = jax.jvp(curves, (x,), (jnp.ones_like(x),), has_aux=True)
-        return _Sample(x, height, slope, gauges)
+        value, slope, gauges = jax.jvp(curves, (x,), (jnp.ones_like(x),), has_aux=True)
+        return _Sample(x, value, jnp.log(value / levels), slope / value, gauges)
 
-    def advance(state: tuple[Array, _Walk]) -> tuple[Array, _Walk]:
-        trials, (here, step, crossings, active) = state
-        # The first pass only samples the start, so that `curves` is compiled once.
-        is_first = trials == 0
-        there = sample(jnp.where(is_first, start, jnp.minimum(here.x + step, end)))
+    def advance(walk: _Walk) -> _Walk:
+        here, has_begun = walk.here, walk.trials > 0  # The first pass only samples the start.
+        there = sample(jnp.minimum(here.x + walk.step, end))
         is_safe, growth = _judge(here, there)
+        falls = has_begun & is_safe & ~here.is_below & there.is_below
+        crossing, is_close = _interpolate_crossing(here, there)
+        overshoots = falls & ~is_close
         is_finite = jnp.isfinite(there.height + there.slope).all(0)
-        moves = active & is_finite & (is_first | is_safe)
+        moves = walk.active & is_finite & (is_safe | ~has_begun) & ~overshoots
 
-        falls = moves & ~is_first & ~here.is_below & there.is_below
-        bracket = Bracket(here.x, there.x, falls)
-        crossings = Crossings(
-            first=_choose(falls & ~crossings.first.found, bracket, crossings.first),
-            last=_choose(falls, bracket, crossings.last),
-            starts_below=jnp.where(is_first, there.is_below, crossings.starts_below),
-            ends_below=jnp.where(moves, there.is_below, crossings.ends_below),
-            finished=crossings.finished | (moves & (there.x >= end)),
+        step = jnp.where(overshoots, crossing - here.x, (there.x - here.x) * growth)
+        can_go_on = jnp.where(moves, there.x < end, step > _SHORTEST_STEP)
+        return _Walk(
+            here=_choose(moves, there, here),
+            step=jnp.where(has_begun, step, _AIM),
+            first=jnp.where(moves & falls & jnp.isnan(walk.first), crossing, walk.first),
+            last=jnp.where(moves & falls, crossing, walk.last),
+            starts_below=jnp.where(has_begun, walk.starts_below, there.is_below),
+            active=walk.active & can_go_on,
+            trials=walk.trials + 1,
         )
-        step = jnp.where(is_first, step, (there.x - here.x) * growth)
-        active &= ~crossings.finished & (moves | (~is_first & (step > _SHORTEST_STEP)))
-        return trials + 1, _Walk(_choose(moves, there, here), step, crossings, active)
 
-    blank = jax.tree.map(lambda x: jnp.zeros(x.shape), sample.eval_shape(start))
-    no = jnp.zeros(start.shape, bool)
-    nowhere = Bracket(start, start, no)
-    walk = _Walk(blank, jnp.ones(start.shape), Crossings(nowhere, nowhere, no, no, no), ~no)
-    most_trials = _MOST_TRIALS * len(blank.height)
-    _, walk = jax.lax.while_loop(
-        lambda state: state[1].active.any() & (state[0] < most_trials), advance, (0, walk)
+    blank = jax.tree.map(lambda x: jnp.zeros(x.shape), sample.eval_shape(start))._replace(x=start)
+    nowhere, everywhere = jnp.full_like(start, jnp.nan), jnp.ones(start.shape, bool)
+    walk = jax.lax.while_loop(
+        lambda walk: walk.active.any() & (walk.trials < _MOST_TRIALS * len(levels)),
+        advance,
+        _Walk(blank, 0 * start, nowhere, nowhere, everywhere, everywhere, jnp.zeros((), int)),
     )
-    return walk.crossings
+    stop = walk.here
+    return Crossings(
+        walk.first, walk.last, walk.starts_below, stop.is_below, stop.value, stop.x >= end
+    )
 
 
 def _judge(left: _Sample, right: _Sample) -> tuple[Array, Array]:
-    """Whether a step crosses zero at most once, and the factor by which to change its length."""
+    """Whether a step has at most one crossing, and the factor by which to change its length."""
     width = (right.x - left.x)[None]
     inner = left.height + left.slope * width / 3, right.height - right.slope * width / 3
     controls = jnp.stack([left.height, *inner, right.height])
     legs = jnp.diff(controls, axis=0)
     travel = jnp.abs(legs).sum(0)
-    moved = jnp.abs(right.gauges - left.gauges).max(0)
+    moved = _moved(left, right)
     smooth = moved <= _STRIDE
 
     # The margins are for the difference between a curve and its cubic.
@@ -119,18 +121,39 @@ def _judge(left: _Sample, right: _Sample) -> tuple[Array, Array]:
     below = smooth & (controls.max(0) < -travel / 4)
     falling = smooth & (legs.max(0) < -travel / 10)
     rising = smooth & (legs.min(0) > travel / 10)
-    harmless = below | (smooth & (travel <= _ROUNDING))
+    harmless = below | (smooth & (travel <= _ROUNDING)) | (moved <= _CREEP)
     spike = (width < _NARROW) & (left.slope > 0) & (right.slope < 0) & (controls.min(0) > 0)
     is_safe = (above | spike).any(0) | (harmless | falling).all(0) | (harmless | rising).all(0)
 
-    # One curve that is clearly above zero sets the pace, whatever the others do.
+    # One curve that is clearly above its level sets the pace, whatever the others do.
     pace = jnp.where(above.any(0), jnp.where(above, moved, jnp.inf).min(0), moved.max(0))
-    growth = jnp.clip(0.75 * _STRIDE / pace, 0.25, jnp.where(is_safe, 2.0, 0.5))
+    growth = jnp.clip(_AIM / pace, 0.25, jnp.where(is_safe, 2.0, 0.5))
     return is_safe, jnp.where(jnp.isnan(growth), 0.25, growth)
 
 
-def _choose(condition: Array, new: T, old: T) -> T:
-    def choose(a: Array, b: Array) -> Array:
-        return jnp.where(jnp.broadcast_to(condition, a.shape), a, b)
+def _interpolate_crossing(left: _Sample, right: _Sample) -> tuple[Array, Array]:
+    """Where the last curve reaches its level in a safe step, and whether that is accurate.
 
-    return jax.tree.map(choose, new, old)
+    x is taken as a cubic in the height: a Newton step from the nearer end, bent by the other.
+    """
+    ends = (left.x[None], left.height, left.slope), (right.x[None], right.height, right.slope)
+    (x, height, slope), (far_x, far_height, far_slope) = _choose(
+        left.height < -right.height, ends, ends[::-1]
+    )
+    share = height / (height - far_height)
+    secant = (far_height - height) / (far_x - x)
+    near, far = (jnp.nan_to_num(secant / s).clip(0, 4) - 1 for s in (slope, far_slope))
+    crossing = x + (far_x - x) * share * (1 + (1 - share) * ((1 - share) * near - share * far))
+    crossing = jnp.where(left.height > 0, crossing, -jnp.inf)
+    is_rounding = jnp.abs(height) <= _ROUNDING * (1 + jnp.abs(x * slope))
+    is_close = (share <= _TOLERANCE) | is_rounding | (_moved(left, right) <= _CREEP)
+    latest = crossing.max(0)
+    return latest, (is_close & (crossing == latest[None])).any(0)
+
+
+def _moved(left: _Sample, right: _Sample) -> Array:
+    return jnp.abs(right.gauges - left.gauges).max(0)
+
+
+def _choose(condition: Array, new: T, old: T) -> T:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), new, old)

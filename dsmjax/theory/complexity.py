@@ -12,8 +12,8 @@ from jax.typing import ArrayLike
 
 from ..model.catalogue import NonlinearityLike
 from ..model.data import AbstractData
-from ..numerics.bracket import find_root
-from ..numerics.crossings import Crossings, bracket_crossings
+from ..numerics.crossings import Crossings, find_crossings
+from ..numerics.newton import Unknowns, implicit
 from ..numerics.status import AbstractResult, Status, first_failure, flag, stand_in, unless
 from .learning_curve import score_error
 from .points import Model, Points, pose
@@ -21,8 +21,8 @@ from .settings import Settings, map_settings, prepare_settings, solve_test
 
 # The error is linear in ψn this many times below its finest scale, and in 1/ψn as far above.
 _TAIL = 10.0
-# How far into those tails a crossing is looked for. Any further, it is lost in rounding.
-_DEPTH = 1e13
+# Where the walk starts and ends in those tails, relative to where they begin.
+_NEAR_ZERO, _NEAR_INFINITY = 1e-13, 1e-30
 # test − E* is all rounding error below this share of E*.
 _SMALLEST_EXCESS = 1e-12
 
@@ -77,8 +77,9 @@ def sample_complexity(
         eps: the bound ε.
         times: instead of `t`, a list of times at all of which the bound must hold.
     """
-    numbers = dict(psi_p=psi_p, lam=lam, eps=eps, m=m, d=d)
-    return fewest_samples(*prepare_settings(data, activation, t, times, **numbers))
+    return fewest_samples(
+        *prepare_settings(data, activation, t, times, psi_p=psi_p, lam=lam, eps=eps, m=m, d=d)
+    )
 
 
 @jax.jit
@@ -88,23 +89,22 @@ def fewest_samples(model: Model, settings: Settings) -> SampleComplexity:
 
 def _search(model: Model, points: Points, exact_test: Array) -> SampleComplexity:
     """For arrays of shape (times, settings)."""
-    h = points.levels.h
-    allowed_test = exact_test + points.numbers["eps"] / h
-    curve = _Curve(model, points, allowed_test)
-    crossings = _bracket(jax.lax.stop_gradient(curve))
-    (first, last), converged = _refine(curve, crossings)
-    limit, _, limit_status = solve_test(model, points, psi_n=jnp.inf)
+    h, eps = points.levels.h, points.numbers["eps"]
+    curve = _Curve(model, points, exact_test + eps / h)
+    found = _walk(jax.lax.stop_gradient(curve))
+    first, last = _differentiable(jnp.stack([found.first, found.last]), curve)
+    (limit,) = implicit(_limit_equation, (stand_in(found.finished, found.end_values, 1.0),), curve)
     floor = (h**2 * score_error(limit, exact_test, h)).max(0)
 
-    never = ~(crossings.starts_below | crossings.first.found)
-    case = jnp.select([crossings.starts_below, never], [Case.AT_ONCE, Case.NEVER], Case.FINITE)
-    psi_n = jnp.select([crossings.starts_below, never], [0.0, jnp.inf], first)
-    stable = jnp.select([~crossings.ends_below, ~crossings.last.found], [jnp.inf, 0.0], last)
-    is_resolved = never | (allowed_test > exact_test * (1 + _SMALLEST_EXCESS)).all(0)
+    never = ~found.starts_below & jnp.isnan(found.first)
+    case = jnp.select([found.starts_below, never], [Case.AT_ONCE, Case.NEVER], Case.FINITE)
+    psi_n = jnp.select([found.starts_below, never], [0.0, jnp.inf], first)
+    stable = jnp.select([~found.ends_below, jnp.isnan(found.last)], [jnp.inf, 0.0], last)
+    is_resolved = (jnp.maximum(eps, floor[None]) > _SMALLEST_EXCESS * h * exact_test).all(0)
     status = first_failure(
-        limit_status.max(0),
+        points.status.max(0),
+        unless(found.finished, Status.NOT_CONVERGED),
         unless(is_resolved, Status.OUT_OF_RANGE),
-        unless(crossings.finished & converged, Status.NOT_CONVERGED),
     )
     psi_n, stable, floor = (flag(status == 0, x) for x in (psi_n, stable, floor))
     case = jnp.where(status == 0, case, Case.FAILED).astype(jnp.int8)
@@ -112,64 +112,58 @@ def _search(model: Model, points: Points, exact_test: Array) -> SampleComplexity
 
 
 class _Curve(NamedTuple):
-    """The error against ψn, for arrays of shape (times, settings)."""
+    """The test error against ψn, and the most that ε allows it, of shape (times, settings)."""
 
     model: Model
     points: Points
-    allowed_test: Array
-
-    def excess(self, psi_n: Array) -> tuple[Array, tuple[Array, ...]]:
-        """log(test/allowed), at most 0 where `psi_n` is enough, and the equations' root."""
-        test, root, _ = solve_test(self.model, self.points, psi_n=psi_n[None])
-        return jnp.log(test / self.allowed_test), root
+    allowed: Array
 
 
-def _bracket(curve: _Curve) -> Crossings:
-    """Brackets in log ψn. The walk is along x = log((ψn + low)/(ψn + high)), which is finite."""
-    low, high = _scales(curve)
+def _walk(curve: _Curve) -> Crossings:
+    """Find the crossings along x = log((ψn + low)/(ψn + high)), which makes both tails short."""
+    model, points, allowed = curve
+    low, high = _finest_scale(model, points) / _TAIL, points.numbers["psi_p"][0] * _TAIL
+    origin = jnp.log(low / high)
 
     def psi_n_at(x: Array) -> Array:
         return low * jnp.expm1(x - origin) / -jnp.expm1(x)
 
     def curves(x: Array) -> tuple[Array, Array]:
-        psi_n = psi_n_at(x)
-        excess, (*shares, omega) = curve.excess(psi_n)
+        psi_n = psi_n_at(x)[None]
+        test, (*shares, omega), _ = solve_test(model, points, psi_n=psi_n)
         # However narrow a peak is in ψn, it is broad in the logs of the unknowns. y and y₂
         # vanish with ψn, which the factor undoes.
-        unknowns = [omega, *(y * (1 + low / psi_n)[None] for y in shares)]
-        return excess, jnp.stack([jnp.broadcast_to(x, omega.shape), *map(jnp.log, unknowns)])
+        unknowns = [omega, *(y * (1 + low[None] / psi_n) for y in shares)]
+        return test, jnp.stack([jnp.broadcast_to(x, test.shape), *map(jnp.log, unknowns)])
 
-    origin = jnp.log(low / high)
-    crossings = bracket_crossings(curves, origin + 1 / _DEPTH, jnp.full_like(low, -1 / _DEPTH))
-    first, last = (
-        bracket._replace(
-            above=jnp.log(psi_n_at(bracket.above)), below=jnp.log(psi_n_at(bracket.below))
-        )
-        for bracket in (crossings.first, crossings.last)
+    found = find_crossings(
+        curves, allowed, origin + _NEAR_ZERO, jnp.full_like(low, -_NEAR_INFINITY)
     )
-    return crossings._replace(first=first, last=last)
+    return found._replace(first=psi_n_at(found.first), last=psi_n_at(found.last))
 
 
-def _scales(curve: _Curve) -> tuple[Array, Array]:
-    """The ψn below and above which the error has no feature."""
-    points = jax.tree.map(jnp.ravel, curve.points)
-    p = pose(curve.model, points._replace(numbers=points.numbers | {"psi_n": 1.0}))
-    # The fewest dimensions that the signal can occupy, and how few samples can then fill them.
-    power = p.mu2 + curve.model.kernel.powers[1]
+def _finest_scale(model: Model, points: Points) -> Array:
+    """Roughly the smallest ψn at which the samples could fill the dimensions that they occupy."""
+    p = pose(model, jax.tree.map(jnp.ravel, points._replace(numbers=points.numbers | {"psi_n": 1})))
+    power = p.mu2 + model.kernel.powers[1]
     occupied = jnp.minimum(p.psi_p * power / (power + p.ridge), 1 / p.spectrum.mean_square)
-    draws = 1.0 if p.m is None else jnp.where(p.m < jnp.inf, p.m, 1.0)
-    finest = jnp.maximum(p.a2 * occupied / draws, 1e-30).reshape(curve.allowed_test.shape)
-    return finest.min(0) / _TAIL, curve.points.numbers["psi_p"][0] * _TAIL
+    # Fixed noise draws can be memorised too. They are weaker, and m times as many.
+    strength = p.a2 if p.m is None else p.a2 * jnp.where(p.m < jnp.inf, p.h / p.m, 1.0)
+    return jnp.maximum(strength * occupied, 1e-30).reshape(points.status.shape).min(0)
 
 
-def _refine(curve: _Curve, crossings: Crossings) -> tuple[Array, Array]:
-    """The ψn in the first and the last bracket, and whether both were found where they exist."""
-    above, below, found = jax.tree.map(jnp.append, crossings.first, crossings.last)
-    points, allowed = jax.tree.map(lambda x: jnp.tile(x, (1, 2)), curve[1:])
-    twice = _Curve(curve.model, points, allowed)
+def _differentiable(psi_n: Array, curve: _Curve) -> Array:
+    """Crossings (2, settings), with the derivatives of the implicit function theorem."""
+    exists = ~jnp.isnan(psi_n)
+    return implicit(_crossing_equation, (jnp.where(exists, psi_n, 1.0),), (curve, exists))[0]
 
-    def worst_excess(log_psi_n: Array) -> Array:
-        return jnp.where(found, twice.excess(jnp.exp(log_psi_n))[0].max(0), 0)
 
-    root = find_root(worst_excess, above, below, tolerance=1e-10)
-    return jnp.exp(root.value).reshape(2, -1), root.converged.reshape(2, -1).all(0)
+def _crossing_equation(x: Unknowns, parameters: tuple[_Curve, Array]) -> list[tuple[Array, float]]:
+    (model, points, allowed), exists = parameters
+    test, _, _ = solve_test(model, points, psi_n=x[0][:, None])
+    return [(jnp.where(exists, (test / allowed[None]).max(1), x[0]), 1.0)]
+
+
+def _limit_equation(x: Unknowns, curve: _Curve) -> list[tuple[Array, Array]]:
+    """The walk ends on the test error at ψn = ∞, so that is solved anew only for a derivative."""
+    return [(x[0], solve_test(curve.model, curve.points, psi_n=jnp.inf)[0])]

@@ -65,7 +65,8 @@ def map_settings(
             for x, key in zip(timed, keys, strict=True)
         )
         points = locate(model, numbers | {"t": t})
-        points = points._replace(status=first_failure(points.status, exact_status))
+        status = first_failure(model.data_status, model.kernel.status, points.status, exact_status)
+        points = points._replace(status=status)
         points = jax.tree.map(lambda x: jnp.broadcast_to(x, t.shape), points)
         return function(points, stand_in(exact_status == 0, exact_test, 1.0))
 
