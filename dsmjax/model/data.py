@@ -136,7 +136,7 @@ class Gaussian(AbstractData):
             self.status = OK
         else:
             raise ValueError("eigenvalues must include a positive one, with a positive weight")
-        self.weights = shares / shares.sum()
+        self.weights = shares / shares.sum()  # pyright: ignore[reportAttributeAccessIssue]
         self.eigenvalues = values / (self.weights @ values)
 
     @classmethod

@@ -13,8 +13,6 @@ from .nonlinearity import Nonlinearity
 class AbstractSource(eqx.Module):
     """Samples 0, 1, … are for training. Samples −1, −2, … are held out."""
 
-    eigenvalues: eqx.AbstractVar[Array]  # Of the covariance, before any fold.
-
     @abc.abstractmethod
     def at(self, indices: Array) -> Array:
         """The samples with these indices, one per row."""
@@ -23,6 +21,10 @@ class AbstractSource(eqx.Module):
     @abc.abstractmethod
     def covariance(self) -> Array:
         """The covariance before any fold."""
+
+    @property
+    def eigenvalues(self) -> Array:
+        return jnp.maximum(jnp.linalg.eigvalsh(self.covariance), 0)
 
 
 class LatentSource(AbstractSource):
@@ -40,17 +42,13 @@ class LatentSource(AbstractSource):
     def covariance(self) -> Array:
         return self.matrix @ self.matrix.T
 
-    @property
-    def eigenvalues(self) -> Array:
-        return jnp.maximum(jnp.linalg.eigvalsh(self.covariance), 0)
-
 
 class RowSource(AbstractSource):
     """Given rows, in a shuffled order."""
 
     rows: Array
     order: Array
-    eigenvalues: Array
+    known_eigenvalues: Array
 
     def at(self, indices: Array) -> Array:
         return self.rows[self.order[indices % len(self.order)]]
@@ -58,3 +56,7 @@ class RowSource(AbstractSource):
     @property
     def covariance(self) -> Array:
         return self.rows.T @ self.rows / len(self.rows)
+
+    @property
+    def eigenvalues(self) -> Array:
+        return self.known_eigenvalues

@@ -40,11 +40,11 @@ def map_batches(function: Callable[[Any], Any], inputs: Any, most: int) -> Any:
     return join(jax.lax.map(recomputed(jax.vmap(function)), split(inputs, size)), total)
 
 
-def map_on_devices(function: Callable[[Any, Any], Any], shared: Any, inputs: Any, most: int) -> Any:
-    """`map_batches` of `function(shared, ·)`, with the inputs dealt out to the local devices."""
+def map_on_devices(function: Callable[..., Any], shared: Any, inputs: Any, most: int) -> Any:
+    """`map_batches` of `function(*shared, ·)`, with the inputs dealt out to the local devices."""
 
     def on_one(shared: Any, inputs: Any) -> Any:
-        return map_batches(lambda x: function(shared, x), inputs, most)
+        return map_batches(lambda x: function(*shared, x), inputs, most)
 
     total, devices = len(jax.tree.leaves(inputs)[0]), jax.local_devices()
     if len(devices) == 1:
@@ -94,7 +94,7 @@ def symmetric(tile: Callable[[Any, Any], Array], blocks: Any, diagonal: Array) -
         return jax.lax.dynamic_update_slice(matrix, values, (i * size, j * size)), None
 
     empty = jnp.zeros((count * size, count * size), diagonal.dtype)
-    matrix, _ = jax.lax.scan(fill, empty, np.stack(np.tril_indices(count), axis=1))
+    matrix, _ = jax.lax.scan(fill, empty, jnp.asarray(np.transpose(np.tril_indices(count))))
     return with_diagonal(matrix[:rows, :rows], diagonal)
 
 

@@ -72,7 +72,7 @@ def _in_closed_form(f: TwoLines, centre: Array, width: Array, order: int) -> Exp
         coefficient = (f.bend * width * lower / jnp.sqrt(k - 1) + f.jump * upper) / jnp.sqrt(k)
         return (upper, (z * upper - jnp.sqrt(k - 1) * lower) / jnp.sqrt(k)), coefficient
 
-    degrees = np.arange(2.0, order + 1)
+    degrees = jnp.arange(2.0, order + 1)
     _, rest = jax.lax.scan(next_degree, (density, z * density), degrees, unroll=order <= 4)
     # The variance of slope·x + (bend·|x| + jump·sign x), term by term.
     variance = (
@@ -106,5 +106,5 @@ def _by_quadrature(activation: Nonlinearity, centre: Array, width: Array, order:
         return (upper, (u * upper - jnp.sqrt(k) * lower) / jnp.sqrt(k + 1)), upper.sum(-1)
 
     start = weights * centred
-    _, higher = jax.lax.scan(project, (start, u * start), np.arange(1.0, order + 1))
+    _, higher = jax.lax.scan(project, (start, u * start), jnp.arange(1.0, order + 1))
     return Expansion(mean, higher, variance)

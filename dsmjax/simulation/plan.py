@@ -28,7 +28,7 @@ class Levels(NamedTuple):
     """The distinct values of a number, and which of them each point has."""
 
     values: Any
-    index: np.ndarray
+    which: np.ndarray
 
 
 class Options(NamedTuple):
@@ -78,8 +78,8 @@ def make_plan(
     """Raises if a job cannot fit in memory."""
     d, most = sizes.d, highest_order(activation, sizes.d, options.tolerance)
     D = np.zeros_like(sizes.n) if sizes.D is None else sizes.D
-    keys = np.stack([numbers["t"].index, D.ravel(), sizes.n.ravel(), sizes.m.ravel()], axis=1)
-    ridge_keys = np.stack([numbers["lam"].index, numbers["tau"].index], axis=1)
+    keys = np.stack([numbers["t"].which, D.ravel(), sizes.n.ravel(), sizes.m.ravel()], axis=1)
+    ridge_keys = np.stack([numbers["lam"].which, numbers["tau"].which], axis=1)
     flows = is_traced(taus := numbers["tau"].values) or bool(np.isfinite(taus).any())
     largest_room = int((sizes.n * np.maximum(sizes.m, 1)).max())
 

@@ -31,7 +31,7 @@ def gaussian_moments(
     tolerance: float,
     dtype: Any = np.float64,
 ) -> tuple[Moments, Array]:
-    """The moments if x_t has this `covariance`, and whether Ũ, of this `dtype`, meets `tolerance`."""
+    """The moments if x_t has this `covariance`, and whether Ũ (in `dtype`) meets `tolerance`."""
     p, projected = len(W), W @ covariance
     widths = jnp.sqrt((projected * W).sum(1))
     if is_two_lines(activation):

@@ -17,11 +17,11 @@ from ..numerics.blocks import map_on_devices
 from ..numerics.status import Status, first_failure, stand_in, unless
 from ..numerics.streams import Stream
 from .plan import Group, Job, Levels, Options, Plan, levels, make_plan
-from .series import Cut, check_tolerance, choose_cut
+from .series import TOLERANCE, Cut, check_tolerance, choose_cut
 from .sizes import Seeds, Sizes, find_sizes, seed_indices
 from .trial import Layout, Model, Setting, share
 
-Measure = Callable[[Layout, Model, Stream], tuple[Any, Array]]
+Measure = Callable[[Layout, AbstractData, Model, Stream], tuple[Any, Array]]
 
 
 class Request(NamedTuple):
@@ -40,10 +40,10 @@ def make_request(
     *,
     d: int | None,
     seeds: Seeds,
-    test_samples: int | None,
-    tolerance: float,
-    dtype: Any,
-    batch_size: int | None,
+    test_samples: int | None = None,
+    tolerance: float = TOLERANCE,
+    dtype: Any = "float64",
+    batch_size: int | None = None,
     **numbers: Any,
 ) -> Request:
     data, activation = check_data(data), nonlinearity(activation)
@@ -72,6 +72,14 @@ def run_job(measure: Measure, request: Request, job: Job, stream: Stream) -> tup
     return _run_job(measure, job.layout, job.batch_size, *inputs, stream, request.seeds)
 
 
+def run_one_point(measure: Measure, request: Request, stream: Stream) -> tuple[Any, Array]:
+    """`measure` for every seed, and its status."""
+    if request.sizes.n.ndim:
+        raise ValueError(f"each argument must be one number, got shape {request.sizes.n.shape}")
+    results, status = run_job(measure, request, request.plan.jobs[0], stream)
+    return jax.tree.map(lambda x: x[0], results), status.ravel()
+
+
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _run_job(
     measure: Measure,
@@ -92,9 +100,9 @@ def _run_job(
         t, D, n, m, lams, taus = group
         series = cut.order[t], cut.converged[t]
         setting = Setting(safe["t"][t], D, n, m, *series, safe["lam"][lams], safe["tau"][taus])
-        model = share(layout, data, activation, setting)
+        shared = data, share(layout, activation, setting)
         each = functools.partial(measure, layout)
-        results, status = map_on_devices(each, model, stream.child(seeds), batch_size)
+        results, status = map_on_devices(each, shared, stream.child(seeds), batch_size)
         valid = good["t"][t] & good["lam"][lams] & good["tau"][taus]
         inputs = unless(valid, Status.BAD_INPUT)[None, :, None]
         return results, first_failure(data.status, activation.status, inputs, status)

@@ -69,7 +69,7 @@ def find_sizes(
             f"{data.sample_count:,} in the dataset {held_out:,} are held out for the test; "
             f"psi_n can be at most {math.floor(100 * _left(data, held_out) / d) / 100:g}"
         )
-    return Sizes(d, n, p, D, _draws(arrays["m"], n), held_out)
+    return Sizes(d, n, p, D, draw_counts(arrays["m"], n), held_out)
 
 
 def _left(data: AbstractData, held_out: int | None) -> float:
@@ -82,7 +82,8 @@ def _held_out(data: AbstractData, test_samples: int | None) -> int | None:
     return None if data.is_gaussian else math.ceil(min(_TEST_SAMPLES, data.sample_count / 5))
 
 
-def _draws(m: Any, n: np.ndarray) -> np.ndarray:
+def draw_counts(m: Any, n: np.ndarray) -> np.ndarray:
+    """`m` as integers of the shape of `n`, with 0 for infinitely many."""
     _require_static("m", m)
     draws = np.broadcast_to(np.where(np.isinf(m), 0, m), n.shape)
     if (fractional := draws[draws % 1 != 0]).size:

@@ -62,7 +62,8 @@ class Table(NamedTuple):
             return jnp.asarray(value)
 
         parts = jax.lax.map(interpolate, by_row)
-        errors = jnp.where(jnp.abs(centres) < _REACH, _pick(self.errors, panel), jnp.inf)
+        inside = (jnp.abs(centres) < _REACH) & (jnp.abs(scaled) <= 1)[:, None]
+        errors = jnp.where(inside, _pick(self.errors, panel), jnp.inf)
         return Expansion(parts[0], parts[1:-1], parts[-1]), errors
 
 

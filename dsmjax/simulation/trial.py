@@ -13,6 +13,7 @@ from ..model.schedule import signal_and_noise
 from ..model.sources import AbstractSource
 from ..numerics.status import OK, Status, first_failure, unless
 from ..numerics.streams import Stream
+from .draws import seed_streams
 from .moments import Moments, Samples, Terms, averaged_moments, drawn_moments
 from .population import gaussian_moments
 from .ridge import by_cholesky, by_eigenvectors
@@ -53,34 +54,39 @@ class Setting(NamedTuple):
 class Model(NamedTuple):
     """What the seeds of a setting share."""
 
-    data: AbstractData
     activation: Nonlinearity
     setting: Setting
     smoother: Smoother | None
 
 
 class Trial(NamedTuple):
-    source: AbstractSource
+    """What one seed learns from."""
+
+    samples: Samples
     W: Array  # Divided by √d.
     noise: Stream
 
 
-def share(layout: Layout, data: AbstractData, activation: Nonlinearity, setting: Setting) -> Model:
+def share(layout: Layout, activation: Nonlinearity, setting: Setting) -> Model:
     if not layout.needs_series:
-        return Model(data, activation, setting, None)
+        return Model(activation, setting, None)
     root_h = jnp.sqrt(signal_and_noise(setting.t)[1])
     table = smoother(activation, root_h, layout.d, layout.terms.capacity)
-    return Model(data, activation, setting, table)
+    return Model(activation, setting, table)
 
 
-def draw_trial(data: AbstractData, seed: Stream, d: int, D: Any, p: int) -> Trial:
-    W = seed.child(1).normal_matrix(p, d) / np.sqrt(d)
-    return Trial(data.source(seed.child(0), d, D), W, seed.child(2))
+def draw_trial(
+    layout: Layout, data: AbstractData, model: Model, seed: Stream
+) -> tuple[AbstractSource, Trial]:
+    d, streams = layout.d, seed_streams(seed, layout.d)
+    source = data.source(streams.data, d, model.setting.D)
+    W = streams.features.normal_matrix(layout.sizes[-1], d) / np.sqrt(d)
+    return source, Trial(source.at, W, streams.noise)
 
 
 def train_moments(layout: Layout, model: Model, trial: Trial) -> tuple[Moments, Array]:
     """U and V, and the status of each feature."""
-    setting, samples = model.setting, trial.source.at
+    setting, samples = model.setting, trial.samples
     if not layout.has_draws:
         return _averaged(layout, model, trial, samples, setting.n, layout.room)
     a, root_h = jnp.exp(-setting.t), jnp.sqrt(signal_and_noise(setting.t)[1])
@@ -91,12 +97,21 @@ def train_moments(layout: Layout, model: Model, trial: Trial) -> tuple[Moments, 
     return moments, jnp.full(len(trial.W), OK)
 
 
-def population_moments(layout: Layout, model: Model, trial: Trial) -> tuple[Moments, Array]:
-    """Ũ and Ṽ, and the status of each feature."""
-    if (count := layout.test_samples) is not None:
-        return _averaged(layout, model, trial, lambda i: trial.source.at(-1 - i), count, count)
+def held_out_moments(layout: Layout, model: Model, trial: Trial) -> tuple[Moments, Array]:
+    """Ũ and Ṽ from held-out samples, and the status of each feature."""
+    count = layout.test_samples
+    assert count is not None
+    return _averaged(
+        layout, model, trial, lambda indices: trial.samples(-1 - indices), count, count
+    )
+
+
+def closed_form_moments(
+    layout: Layout, model: Model, trial: Trial, covariance: Array
+) -> tuple[Moments, Array]:
+    """Ũ and Ṽ for Gaussian data of this covariance, and the status of each feature."""
     a2, h = signal_and_noise(model.setting.t)
-    covariance = a2 * trial.source.covariance + h * np.eye(layout.d)
+    covariance = a2 * covariance + h * np.eye(layout.d)
     # Ũ is never inverted, so it can bear the rounding that the noise terms of U can.
     moments, converged = gaussian_moments(
         trial.W, covariance, h, model.activation, layout.tolerance, layout.terms.noise_dtype
@@ -124,20 +139,25 @@ def leading_status(of_features: Array, sizes: tuple[int, ...]) -> Array:
     return jax.lax.cummax(of_features)[np.array(sizes) - 1]
 
 
-def measure_errors(layout: Layout, model: Model, seed: Stream) -> tuple[dict[str, Array], Array]:
+def measure_errors(
+    layout: Layout, data: AbstractData, model: Model, seed: Stream
+) -> tuple[dict[str, Array], Array]:
     """The errors and their status, each of shape (ridges, sizes)."""
     setting, sizes = model.setting, layout.sizes
-    trial = draw_trial(model.data, seed, layout.d, setting.D, sizes[-1])
+    source, trial = draw_trial(layout, data, model, seed)
     train, train_status = train_moments(layout, model, trial)
-    test, test_status = population_moments(layout, model, trial)
+    if layout.test_samples is None:
+        test, test_status = closed_form_moments(layout, model, trial, source.covariance)
+    else:
+        test, test_status = held_out_moments(layout, model, trial)
     if layout.uses_eigenvectors:
         fit = by_eigenvectors(train, test, sizes, setting.lams, setting.taus)
     else:
         fit = by_cholesky(train, test, sizes, setting.lams)
     errors = {"test": fit.test.astype(float), "train": fit.train.astype(float)}
-    if not model.data.is_folded:
+    if not data.is_folded:
         a2, h = signal_and_noise(setting.t)
-        signal = a2 * trial.source.eigenvalues
+        signal = a2 * source.eigenvalues
         errors["score"] = (errors["test"] - (signal / (signal + h)).mean()) / h
     return errors, first_failure(
         leading_status(first_failure(train_status, test_status), sizes)[None],

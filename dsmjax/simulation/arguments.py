@@ -1,0 +1,30 @@
+"""Checks shared by the functions that take samples."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from ..model.checks import check
+
+
+def one_number(name: str, value: Any) -> Any:
+    if value is None or (number := check(**{name: value})[name]).ndim:
+        raise ValueError(f"{name} must be one number, got {value!r:.60}")
+    return number
+
+
+def points(x: Any, d: int) -> Array:
+    """An array of shape (..., d)."""
+    x = jnp.asarray(x, float)
+    if x.shape[-1:] != (d,):
+        raise ValueError(f"points must have shape (..., {d}), got {x.shape}")
+    return x
+
+
+def rows(x: Any, d: int | None = None) -> Array:
+    """Finite samples of shape (n, d)."""
+    x = check(x=x)["x"]
+    if x.ndim != 2 or not x.size or d not in (None, x.shape[1]):
+        raise ValueError(f"samples must have shape (n, {d or 'd'}), one per row; got {x.shape}")
+    return jnp.asarray(x)

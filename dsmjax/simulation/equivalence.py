@@ -1,0 +1,77 @@
+"""A numerical check of Gaussian equivalence: the features see only the data's covariance."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from ..model.catalogue import NonlinearityLike
+from ..model.checks import whole_number
+from ..model.data import AbstractData, HiddenManifold, check_data
+from ..numerics.status import AbstractResult, first_failure, flag
+from ..numerics.streams import Key, Stream, as_stream
+from .request import make_request, run_one_point
+from .sizes import Seeds
+from .trial import Layout, Model, closed_form_moments, draw_trial, held_out_moments, train_moments
+
+
+class Equivalence(AbstractResult):
+    """Mean squares of the off-diagonal entries of the features' second moment, per seed.
+
+    Attributes:
+        squared_gap: of the true moment minus that of Gaussian data. The noise of sampling is
+            removed on average, so a gap too small to see can come out negative.
+        squared_size: of the moment of Gaussian data, for comparison.
+        status: a `Status` per seed.
+    """
+
+    squared_gap: Array
+    squared_size: Array
+    status: Array
+
+
+def gaussian_equivalence(
+    data: AbstractData,
+    activation: NonlinearityLike,
+    *,
+    d: int | None = None,
+    key: Key,
+    seeds: Seeds = 8,
+    t: ArrayLike,
+    features: int = 128,
+    samples: int = 8192,
+) -> Equivalence:
+    """Compare E[f fᵀ] on the data with its value on Gaussian data of the covariance C.
+
+    On a manifold C = ν₁²·MMᵀ/D + (1 − ν₁²)·I, as in the theory.
+
+    Args:
+        features: how many rows of W to compare.
+        samples: the size of each of two independent sets that estimate the true moment.
+    """
+    stream, d = as_stream(key), check_data(data).dimension(d)
+    p, n = whole_number("features", features, 2), whole_number("samples", samples)
+    numbers = {"t": t, "psi_n": n / d, "psi_p": p / d, "m": np.inf, "lam": 0.0}
+    request = make_request(data, activation, d=d, seeds=seeds, test_samples=n, **numbers)
+    squares, status = run_one_point(_squares, request, stream)
+    return Equivalence(*(flag(status == 0, square) for square in squares), status)
+
+
+def _squares(
+    layout: Layout, data: AbstractData, model: Model, seed: Stream
+) -> tuple[list[Array], Array]:
+    source, trial = draw_trial(layout, data, model, seed)
+    covariance = source.covariance
+    if isinstance(data, HiddenManifold):
+        spectrum = data.spectrum
+        covariance = spectrum.linear * covariance + spectrum.nonlinear * np.eye(layout.d)
+    (gaussian, first, second), statuses = zip(
+        closed_form_moments(layout, model, trial, covariance),
+        train_moments(layout, model, trial),
+        held_out_moments(layout, model, trial),
+        strict=True,
+    )
+    products = (first.U - gaussian.U) * (second.U - gaussian.U), gaussian.U**2
+    off_diagonal = ~jnp.eye(layout.sizes[-1], dtype=bool)
+    means = [product.mean(where=off_diagonal, dtype=float) for product in products]
+    return means, first_failure(*statuses).max(keepdims=True)[None]

@@ -1,0 +1,107 @@
+"""The denoising loss of a `ScoreNetwork`, and the two ways to minimise it."""
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..model.checks import RANGES, require_memory, whole_number
+from ..model.schedule import signal_and_noise
+from ..numerics.status import Status, first_failure, flag, is_traced, unless
+from .arguments import one_number
+from .moments import Terms
+from .plan import bytes_per_seed, require_room
+from .ridge import back_substitute, factorise, is_regular
+from .sampler import add_noise
+from .series import capacity, check_tolerance, choose_cut, highest_order
+from .sizes import draw_counts
+from .trial import Layout, Setting, Trial, share, train_moments
+
+if TYPE_CHECKING:
+    from .network import ScoreNetwork
+
+
+def denoising_loss(network: "ScoreNetwork", x: Array, z: Array, lam: Any) -> Array:
+    h = signal_and_noise(network.t)[1]
+    residual = jnp.sqrt(h) * network(add_noise(x, network.t, z)) + z
+    return (residual**2).mean() + h * lam * (network.A**2).mean()
+
+
+def ridge_weights(network: "ScoreNetwork", x: Array, lam: Any, m: float, tolerance: float) -> Array:
+    (n, d), activation, tolerance = x.shape, network.activation, check_tolerance(tolerance)
+    draws = int(draw_counts(one_number("m", m), np.asarray(n)))
+    order, converged, _ = choose_cut(activation, network.t.reshape(1), d, tolerance)
+    double = np.dtype(np.float64)
+    terms = Terms(capacity(order[0], highest_order(activation, d, tolerance)), double, double)
+    layout = Layout(d, (network.p,), n * max(draws, 1), bool(draws), None, False, terms, tolerance)
+    require_room(bytes_per_seed(layout), f"a fit with p = {network.p:,}")
+    setting = Setting(network.t, None, n, draws, order[0], converged[0], lam, None)
+    A, status = _ridge_weights(layout, network, x, setting)
+    if not is_traced(status) and status != Status.OK:
+        raise ValueError(f"the fit failed: {Status(int(status)).message}")
+    return A
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _ridge_weights(
+    layout: Layout, network: "ScoreNetwork", x: Array, setting: Setting
+) -> tuple[Array, Array]:
+    p, lam = network.p, setting.lams
+    trial = Trial(lambda indices: x[indices % len(x)], network.W / np.sqrt(layout.d), network.noise)
+    moments, of_features = train_moments(layout, share(layout, network.activation, setting), trial)
+    factor, factored, forward = factorise(moments, lam, layout.sizes)
+    B, inverse_norm = back_substitute(factor, forward)
+    status = first_failure(
+        unless(RANGES["lam"].holds(lam) & RANGES["t"].holds(setting.t), Status.BAD_INPUT),
+        network.activation.status,
+        of_features.max(),
+        unless((factored == p) & is_regular(moments.U, p, inverse_norm), Status.SINGULAR),
+    )
+    return flag(status == 0, -jnp.sqrt(p / signal_and_noise(setting.t)[1]) * B.T), status
+
+
+def descend(
+    network: "ScoreNetwork",
+    x: Array,
+    lam: Any,
+    m: float,
+    optimiser: Any,
+    steps: int,
+    batch_size: int | None,
+) -> tuple["ScoreNetwork", Array]:
+    if not (hasattr(optimiser, "init") and hasattr(optimiser, "update")):
+        raise ValueError(f"optimiser must be like optax.adam(0.1), got {optimiser!r:.60}")
+    draws = int(draw_counts(one_number("m", m), np.asarray(len(x))))
+    steps = whole_number("steps", steps)
+    batch = len(x) if batch_size is None else whole_number("batch_size", batch_size)
+    require_memory(32.0 * batch * (network.p + network.d) + 16.0 * steps, "this training run")
+    return _descend(optimiser, steps, batch, draws, network, x, lam)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def _descend(
+    optimiser: Any, steps: int, batch: int, draws: int, network: "ScoreNetwork", x: Array, lam: Any
+) -> tuple["ScoreNetwork", Array]:
+    import optax
+
+    optimiser = optax.with_extra_args_support(optimiser)
+    shuffled = network.noise.child(-1).permutation(len(x))
+
+    def step(carry: tuple[Array, Any], index: Array) -> tuple[tuple[Array, Any], Array]:
+        A, state = carry
+        visit, place = jnp.divmod(index * batch + jnp.arange(batch), len(x))
+        sample, draw = shuffled[place], visit % draws if draws else visit
+        z = network.noise.child(sample).paired(draw).normal(network.d)
+
+        def loss(A: Array) -> Array:
+            return denoising_loss(network.with_weights(A), x[sample], z, lam)
+
+        value, grad = jax.value_and_grad(loss)(A)
+        update, state = optimiser.update(grad, state, A, value=value, grad=grad, value_fn=loss)
+        return (A + update, state), value
+
+    (A, _), losses = jax.lax.scan(step, (network.A, optimiser.init(network.A)), jnp.arange(steps))
+    return network.with_weights(A), losses
