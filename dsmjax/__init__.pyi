@@ -23,3 +23,6 @@ from .theory.training_curve import training_curve as training_curve
 from .theory.training_stop import best_stopping_time as best_stopping_time
 
 __version__: str
+from .theory.design import best_design as best_design
+from .theory.ridge import best_ridge as best_ridge
+from .theory.time_integral import kl_bound as kl_bound

@@ -15,9 +15,8 @@ from ..model.data import AbstractData
 from ..numerics.crossings import Crossings, find_crossings
 from ..numerics.newton import Unknowns, implicit
 from ..numerics.status import AbstractResult, Status, first_failure, flag, stand_in, unless
-from .learning_curve import score_error
 from .points import Model, Points, pose
-from .settings import Settings, map_settings, prepare_settings, solve_test
+from .settings import Settings, map_settings, prepare_settings, solve_test, worst_error
 
 # The error is linear in ψn this many times below its finest scale, and in 1/ψn as far above.
 _TAIL = 10.0
@@ -84,7 +83,7 @@ def sample_complexity(
 
 @jax.jit
 def fewest_samples(model: Model, settings: Settings) -> SampleComplexity:
-    return map_settings(functools.partial(_search, model), model, settings, width=2)
+    return map_settings(functools.partial(_search, model), model, settings)
 
 
 def _search(model: Model, points: Points, exact_test: Array) -> SampleComplexity:
@@ -94,7 +93,7 @@ def _search(model: Model, points: Points, exact_test: Array) -> SampleComplexity
     found = _walk(jax.lax.stop_gradient(curve))
     first, last = _differentiable(jnp.stack([found.first, found.last]), curve)
     (limit,) = implicit(_limit_equation, (stand_in(found.finished, found.end_values, 1.0),), curve)
-    floor = (h**2 * score_error(limit, exact_test, h)).max(0)
+    floor = worst_error(limit, exact_test, h)
 
     never = ~found.starts_below & jnp.isnan(found.first)
     case = jnp.select([found.starts_below, never], [Case.AT_ONCE, Case.NEVER], Case.FINITE)

@@ -1,10 +1,11 @@
 """What the searches share: settings that each have one or several times, and E* at those."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ..model.catalogue import NonlinearityLike
@@ -12,9 +13,9 @@ from ..model.checks import checked, common_shape
 from ..model.data import AbstractData
 from ..numerics.batches import map_points
 from ..numerics.newton import Unknowns
-from ..numerics.status import first_failure, stand_in
+from ..numerics.status import first_failure, is_traced, stand_in
 from .exact_score import exact_score
-from .learning_curve import fit_errors
+from .learning_curve import fit_errors, score_error
 from .points import Model, Points, evaluate, locate, point_cost, prepare
 
 
@@ -25,6 +26,18 @@ class Settings(NamedTuple):
     t: Any
     exact_test: Any
     exact_status: Any
+
+    def one_by_one(self) -> tuple[tuple[int, ...], list["Settings"]]:
+        """The shape that concrete settings broadcast to, and each of them alone."""
+        shape = np.broadcast_shapes(common_shape(self.numbers), self.exact_test.shape[1:])
+        numbers = {name: np.broadcast_to(x, shape) for name, x in self.numbers.items()}
+        timed = [np.broadcast_to(x, (len(self.t), *shape)) for x in self[1:]]
+        return shape, [
+            Settings(
+                {name: x[index] for name, x in numbers.items()}, *(x[:, *index] for x in timed)
+            )
+            for index in np.ndindex(shape)
+        ]
 
 
 def prepare_settings(
@@ -46,13 +59,8 @@ def prepare_settings(
     return model, Settings(arrays, times, exact.test, exact.status)
 
 
-def map_settings(
-    function: Callable[[Points, Array], Any], model: Model, settings: Settings, width: int
-) -> Any:
-    """Inside `jit`, apply `function(points, exact_test)` to blocks of shape (times, settings).
-
-    It returns one value per setting, and evaluates `width` points at once for each of its own.
-    """
+def map_settings(function: Callable[[Points, Array], Any], model: Model, settings: Settings) -> Any:
+    """Inside `jit`, apply `function(points, exact_test)` to blocks of shape (times, settings)."""
     count = len(settings.t)
     timed = settings.t, settings.exact_test, settings.exact_status
     # Several times are looked up block by block, so that they are never copied per setting.
@@ -65,12 +73,17 @@ def map_settings(
             for x, key in zip(timed, keys, strict=True)
         )
         points = locate(model, numbers | {"t": t})
-        status = first_failure(model.data_status, model.kernel.status, points.status, exact_status)
+        status = first_failure(given_status(model, points), exact_status)
         points = points._replace(status=status)
         points = jax.tree.map(lambda x: jnp.broadcast_to(x, t.shape), points)
         return function(points, stand_in(exact_status == 0, exact_test, 1.0))
 
-    return map_points(block, (settings.numbers, keys), point_cost(model) * count * width)
+    return map_points(block, (settings.numbers, keys), point_cost(model) * count)
+
+
+def given_status(model: Model, points: Points) -> Array:
+    """What is known to fail before anything is solved."""
+    return first_failure(model.data_status, model.kernel.status, points.status)
 
 
 def solve_test(model: Model, points: Points, **changed: Any) -> tuple[Array, Unknowns, Array]:
@@ -78,3 +91,16 @@ def solve_test(model: Model, points: Points, **changed: Any) -> tuple[Array, Unk
     points = points._replace(numbers=points.numbers | changed)
     (test, root), status = evaluate(lambda x, p: (fit_errors(x, p)[0], x), model, points)
     return test, root, status
+
+
+def worst_error(test: Array, exact_test: Array, h: Array) -> Array:
+    """The largest h²·(score error) among each setting's times."""
+    return (h**2 * score_error(test, exact_test, h)).max(0)
+
+
+def check_order(arrays: Mapping[str, Any], low: str, high: str) -> None:
+    """Refuse concrete limits that are the wrong way round."""
+    limits = arrays[low], arrays[high]
+    if not is_traced(limits) and np.any(wrong := limits[0] > limits[1]):
+        first, second = (np.broadcast_to(x, wrong.shape)[wrong][0] for x in limits)
+        raise ValueError(f"{low} must not exceed {high}, got {first:g} and {second:g}")

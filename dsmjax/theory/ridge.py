@@ -1,0 +1,112 @@
+"""The ridge penalty that minimises the test error, and with it the score error."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from ..model.catalogue import NonlinearityLike
+from ..model.data import AbstractData
+from ..numerics.batches import map_points
+from ..numerics.deferred import Deferred
+from ..numerics.minima import SAMPLES, find_minimum
+from ..numerics.newton import Unknowns, implicit
+from ..numerics.status import AbstractResult, Status, first_failure, flag, unless
+from .exact_score import exact_score
+from .learning_curve import scores_from_exact
+from .points import Model, Points, locate, point_cost, prepare
+from .settings import check_order, given_status, solve_test
+
+
+class BestRidge(AbstractResult):
+    """The best ridge penalty at each point.
+
+    Attributes:
+        lam: the λ within the bounds that has the least test error.
+        test, score: the errors there. `score` needs E*, so it is computed only once it is read.
+        on_bound: whether `lam` is `lam_min` or `lam_max`.
+        status: a `Status` per point.
+    """
+
+    lam: Array
+    test: Array
+    on_bound: Array
+    status: Array
+    _score: Deferred[Array]
+
+    @property
+    def score(self) -> Array:
+        return self._score.value
+
+    def _shown(self) -> dict[str, Any]:
+        score = self.score if self._score.is_computed else "computed when read"
+        return {"lam": self.lam, "test": self.test, "score": score, "on_bound": self.on_bound}
+
+
+def best_ridge(
+    data: AbstractData,
+    activation: NonlinearityLike,
+    *,
+    t: ArrayLike,
+    psi_n: ArrayLike,
+    psi_p: ArrayLike,
+    m: ArrayLike = math.inf,
+    d: ArrayLike = math.inf,
+    lam_min: ArrayLike = 1e-10,
+    lam_max: ArrayLike = 100.0,
+) -> BestRidge:
+    """The λ from `lam_min` to `lam_max` with the least error, at every point of a curve.
+
+    The other arguments are those of `learning_curve`, and all numbers broadcast.
+    """
+    model, arrays = prepare(
+        data, activation, t=t, psi_n=psi_n, psi_p=psi_p, m=m, d=d, lam_min=lam_min, lam_max=lam_max
+    )
+    check_order(arrays, "lam_min", "lam_max")
+    lam, test, on_bound, status = _best_ridge(model, arrays)
+    t = arrays["t"]
+    score = Deferred(lambda: scores_from_exact(test, status, exact_score(data, t=t), t)[1])
+    return BestRidge(lam, test, on_bound, status, score)
+
+
+@jax.jit
+def _best_ridge(model: Model, arrays: dict[str, Any]) -> tuple[Array, Array, Array, Array]:
+    cost = point_cost(model) * SAMPLES
+    return map_points(functools.partial(_search, model), locate(model, arrays), cost)
+
+
+def _search(model: Model, points: Points) -> tuple[Array, Array, Array, Array]:
+    """For 1-D `points`. The error is singular only at λ < 0, so it is broad in log λ."""
+    low, high = points.numbers["lam_min"], points.numbers["lam_max"]
+    error = functools.partial(_test_and_slope, *jax.lax.stop_gradient((model, points)))
+    least = find_minimum(error, *jax.lax.stop_gradient((jnp.log(low), jnp.log(high))))
+    status = first_failure(
+        given_status(model, points),
+        unless(low <= high, Status.BAD_INPUT),
+        unless(least.is_finite, Status.NOT_CONVERGED),
+    )
+    ok, on_bound = status == 0, least.at_low | least.at_high
+    bound = jnp.where(least.at_low, low, high)
+    root = jnp.where(ok, least.x, 0.0), jnp.where(ok, least.value, 1.0)
+    log_lam, test = implicit(_optimality, root, (model, points, bound, ok & ~on_bound))
+    lam = jnp.where(on_bound, bound, jnp.exp(log_lam))
+    return flag(ok, lam), flag(ok, test), ok & on_bound, status
+
+
+def _test_and_slope(model: Model, points: Points, log_lam: Array) -> tuple[Array, Array]:
+    def test(log_lam: Array) -> Array:
+        return solve_test(model, points, lam=jnp.exp(log_lam))[0]
+
+    return jax.jvp(test, (log_lam,), (jnp.ones_like(log_lam),))
+
+
+def _optimality(x: Unknowns, parameters: Any) -> list[tuple[Array, Array]]:
+    """What fixes log λ and the error, and so gives them their derivatives."""
+    (log_lam, least), (model, points, bound, is_inside) = x, parameters
+    test, slope = _test_and_slope(model, points, log_lam)
+    held = jnp.where(is_inside, slope, log_lam), jnp.where(is_inside, 0, jnp.log(bound))
+    return [held, (least, test)]

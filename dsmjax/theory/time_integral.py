@@ -1,0 +1,140 @@
+"""The score error summed over time, which bounds how far generated samples are from the data.
+
+The reverse of dx = −x dt + √2 dB has the drift x + 2·score and the noise √2. By Girsanov's
+theorem a score that is off by δ costs ½·‖2δ‖²/2 = ‖δ‖² of KL divergence per unit time. So
+
+    KL(P_{t_min} ‖ generated)/d  ≤  ∫ (score error) dt + KL(P_{t_max} ‖ N(0, I))/d.
+
+The integral is taken in u = log(h/a²), in which the errors are smooth at both small and large
+t. As dt = h·du/2, it is ½∫ (test − E*) du.
+"""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from ..model.catalogue import NonlinearityLike
+from ..model.checks import sanitise, whole_number, with_rank
+from ..model.data import AbstractData
+from ..model.schedule import signal_and_noise
+from ..numerics.batches import map_points
+from ..numerics.newton import Unknowns
+from ..numerics.quadrature import panel_rule
+from ..numerics.status import AbstractResult, Status, first_failure, flag, stand_in, unless
+from .equations import Problem
+from .exact_score import ExactScore, exact_score, gaussian_exact_test
+from .learning_curve import fit_errors
+from .points import Model, evaluate, locate, point_cost, prepare
+from .settings import check_order
+
+# On the integrand's last Legendre coefficients. The rule is exact to twice their degree.
+_TOLERANCE = 1e-5
+_ROUNDING = 1e-13
+
+
+class KLBound(AbstractResult):
+    """A bound on KL(P_{t_min} ‖ generated)/d, for exact reverse dynamics from N(0, I) at t_max.
+
+    Attributes:
+        bound: `integral` + `start`.
+        integral: of the score error from t_min to t_max.
+        start: −½ log h at t_max, which bounds KL(P_{t_max} ‖ N(0, I))/d for any data.
+        status: a `Status` per point.
+    """
+
+    bound: Array
+    integral: Array
+    start: Array
+    status: Array
+
+
+def kl_bound(
+    data: AbstractData,
+    activation: NonlinearityLike,
+    *,
+    t_min: ArrayLike,
+    t_max: ArrayLike,
+    psi_n: ArrayLike,
+    psi_p: ArrayLike,
+    lam: ArrayLike,
+    m: ArrayLike = math.inf,
+    d: ArrayLike = math.inf,
+    nodes: int = 128,
+) -> KLBound:
+    """Integrate the score error over time, with one model fitted at each t.
+
+    All numbers but `nodes` broadcast with each other and with the data's `psi_D`.
+
+    Args:
+        data, activation, psi_n, psi_p, lam, m, d: as for `learning_curve`.
+        t_min, t_max: the times at which sampling stops and starts.
+        nodes: of the quadrature. A point for which they are too few is `NOT_CONVERGED`.
+    """
+    model, arrays = prepare(
+        data, activation, t_min=t_min, t_max=t_max, psi_n=psi_n, psi_p=psi_p, lam=lam, m=m, d=d
+    )
+    check_order(arrays, "t_min", "t_max")
+    nodes = whole_number("nodes", nodes, least=8)
+    ends = [exact_score(data, t=arrays[t]) for t in ("t_min", "t_max")] if data.is_folded else None
+    return _kl_bound(model, arrays, ends, nodes)
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _kl_bound(
+    model: Model, arrays: dict[str, Any], ends: list[ExactScore] | None, nodes: int
+) -> KLBound:
+    numbers, valid = sanitise(arrays)
+    valid &= numbers["t_min"] <= numbers["t_max"]
+    integrate = functools.partial(_integrate, model, nodes, ends is not None)
+    integral, status = map_points(integrate, numbers, point_cost(model) * nodes)
+    status = first_failure(unless(valid, Status.BAD_INPUT), status)
+    if ends is not None:
+        early, late = jax.tree.map(lambda x: with_rank(x, status.ndim), ends)
+        status = first_failure(status, early.status, late.status)
+        integral -= _exact_antiderivative(late, numbers["t_max"], numbers["psi_D"])
+        integral += _exact_antiderivative(early, numbers["t_min"], numbers["psi_D"])
+    integral = stand_in(~(integral < 0), integral, 0.0)  # Only rounding can make it negative.
+    start = jnp.broadcast_to(-_log_h(numbers["t_max"]) / 2, status.shape)
+    return KLBound(*(flag(status == 0, x) for x in (integral + start, integral, start)), status)
+
+
+def _integrate(
+    model: Model, nodes: int, is_folded: bool, numbers: dict[str, Array]
+) -> tuple[Array, Array]:
+    """½∫ (test − E*) du at 1-D points, and its status. If `is_folded`, E* is left out."""
+
+    def integrand(root: Unknowns, p: Problem) -> tuple[Array, Array]:
+        test, _ = fit_errors(root, p)
+        return test if is_folded else test - gaussian_exact_test(p.spectrum, p.a2, p.h), test
+
+    low, high = (_log_h(t) + 2 * t for t in (numbers["t_min"], numbers["t_max"]))
+    x, weights = panel_rule(np.array([0.0, 1.0]), nodes)
+    t = jnp.logaddexp(0, low[None] + (high - low)[None] * x[:, None]) / 2
+    (values, test), status = evaluate(integrand, model, locate(model, numbers | {"t": t}))
+    mean = weights @ values
+
+    last_polynomials = np.polynomial.legendre.legvander(2 * x - 1, nodes - 1)[:, -3:]
+    tail = jnp.abs(2 * nodes * (weights * last_polynomials.T) @ values).max(0)
+    resolved = tail <= _TOLERANCE * jnp.abs(mean) + _ROUNDING * nodes * (weights @ test)
+    status = first_failure(status.max(0), unless(resolved, Status.NOT_CONVERGED))
+    return stand_in(status == 0, mean, 0.0) * (high - low) / 2, status
+
+
+def _exact_antiderivative(exact: ExactScore, t: Array, psi_D: Array) -> Array:
+    """∫ E*/h dt on a manifold, from two replica solves however E* jumps in between.
+
+    The entropy per dimension is −ψ_D·f, and by de Bruijn's identity grows at (1 − E*)/h − 1.
+    """
+    assert exact.free_energy is not None
+    return _log_h(t) / 2 + psi_D * stand_in(exact.ok, exact.free_energy, 0.0)
+
+
+def _log_h(t: Array) -> Array:
+    a2, h = signal_and_noise(t)
+    return jnp.where(h < 0.5, jnp.log(h), jnp.log1p(-jnp.minimum(a2, 0.75)))
