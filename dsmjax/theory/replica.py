@@ -99,8 +99,10 @@ def _global_maximum(time: _Time, psi_D: Array) -> Maximum:
     overlap = -jnp.expm1(-peak.depth)
     overlap -= stop_gradient(jnp.minimum(overlap, 0))  # Rounding can put q* = 0 just below it.
     free_energy = (peak.height - jnp.log(signal_and_noise(time.t)[1]) / 2) / psi_D
-    values = panel.at(peak.depth).test, overlap, free_energy
-    return Maximum(*(jnp.where(status == 0, value, 0) for value in values), status.astype(float))
+    found = Maximum(panel.at(peak.depth).test, overlap, free_energy, status)
+    # Zeros, so that the derivatives at a failed point are not NaN.
+    found = jax.tree.map(lambda value: jnp.where(status == 0, value, 0.0), found)
+    return found._replace(status=status.astype(float))
 
 
 def _highest_peak(time: _Time, psi_D: Array) -> _Peak:

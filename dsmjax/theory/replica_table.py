@@ -47,8 +47,8 @@ class Panel(NamedTuple):
 
 
 class Table(NamedTuple):
-    panels: Panel  # In order from depth 0. Only the first `count` are filled.
-    count: Array
+    panels: Panel  # In order from depth 0. Only the first `filled` hold values.
+    filled: Array
     least_psi_D: Array  # For larger ratios, every maximum of f lies inside the table.
 
     @classmethod
@@ -84,7 +84,7 @@ def tabulate(profile: Profile, psi_D: Array) -> Table:
     """
 
     def unfinished(march: _March) -> Array:
-        has_room = (march.table.count < _MOST_PANELS) & (march.left < _DEEPEST)
+        has_room = (march.table.filled < _MOST_PANELS) & (march.left < _DEEPEST)
         has_hope = (march.tries < _MOST_TRIES) & (march.width > _NARROWEST)
         return (psi_D <= march.table.least_psi_D) & has_room & has_hope
 
@@ -98,18 +98,18 @@ def tabulate(profile: Profile, psi_D: Array) -> Table:
             shift = i * _GOLDEN % 1
             return values.at[i].set(jnp.stack(averages(profile, depth, march.fineness, shift)))
 
-        values = jax.lax.fori_loop(jnp.minimum(table.count, 1), _NODES + 1, fill, march.values)
+        values = jax.lax.fori_loop(jnp.minimum(table.filled, 1), _NODES + 1, fill, march.values)
         series = _TO_CHEBYSHEV @ values[:-1]
         evidence = stop_gradient((series, values[-1] - values[_REPEATED]))
         error, accepted, growth, refinement = _judge(*evidence, march.fineness)
         panel = Panel(march.left, march.width, _TO_POWERS @ series, error)
-        slot = jnp.where(accepted, table.count, _MOST_PANELS)
+        slot = jnp.where(accepted, table.filled, _MOST_PANELS)
         panels = jax.tree.map(
             lambda rows, row: rows.at[slot].set(row, mode="drop"), table.panels, panel
         )
         least_psi_D = jnp.where(accepted, _least_psi_D(profile, right), table.least_psi_D)
         return _March(
-            Table(panels, table.count + accepted, least_psi_D),
+            Table(panels, table.filled + accepted, least_psi_D),
             jnp.where(accepted, right, march.left),
             march.width * growth,
             march.fineness * refinement,

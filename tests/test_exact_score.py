@@ -1,0 +1,264 @@
+"""The exact score against reference values, closed forms, dense quadrature and message passing.
+
+Compiling takes most of the time, so the tests share a few kinds of fold and one batch size.
+"""
+
+import gamp
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import references
+
+import dsmjax as dj
+from dsmjax.numerics.bracket import find_root
+from dsmjax.numerics.marching import integrate
+from dsmjax.numerics.pointwise import pointwise
+from dsmjax.theory.replica_fold import Fold, survey
+
+BATCH = 24
+FOLDS = {
+    "quadratic_0.05": dj.quadratic_fold(0.05),
+    "relu": "relu",
+    "abs": "abs",
+    "tanh": "tanh",
+    "sin3": lambda x: jnp.sin(3 * x),
+}
+
+
+def solve(fold, psi_D, t):
+    psi_D, t = np.broadcast_arrays(psi_D, t)
+    result = dj.exact_score(dj.HiddenManifold(np.resize(psi_D, BATCH), fold), t=np.resize(t, BATCH))
+    return jax.tree.map(lambda x: np.asarray(x)[: t.size].reshape(t.shape), result)
+
+
+def assert_close(actual, expected, atol=0.0, rtol=0.0):
+    np.testing.assert_allclose(actual, expected, rtol=rtol, atol=atol, equal_nan=False)
+
+
+def dense_averages(fold, kinks, t, q):
+    """E[E[w | Y, V]²], E* and Ψ, with every V, u and y paired. For q not too near 1."""
+    a, root_h, spread = np.exp(-t), np.sqrt(-np.expm1(-2 * t)), np.sqrt(1 - q)
+    edges = np.union1d(np.arange(-7, 7, 2 * min(root_h, spread, 0.2)), kinks)
+    nodes, weights = np.polynomial.legendre.leggauss(12)
+    half = np.diff(edges)[:, None] / 2
+    u, du = (edges[:-1, None] + half * (1 + nodes)).ravel(), (half * weights).ravel()
+    x = np.asarray(fold(u))
+    dv, dy = spread / 5, root_h / 5
+    v, y = np.arange(-7, 7, dv), np.arange(a * x.min() - 7 * root_h, a * x.max() + 7 * root_h, dy)
+
+    def normal(x):
+        return np.exp(-(x**2) / 2) / np.sqrt(2 * np.pi)
+
+    w = (u - np.sqrt(q) * v[:, None]) / spread
+    prior, likelihood = normal(w) * du / spread, normal((y - a * x[:, None]) / root_h) / root_h
+    p, of_w, of_x = ((prior * factor) @ likelihood + 1e-300 for factor in (1, w, x))
+    of_z = (y * p - a * of_x) / root_h
+    terms = of_w**2 / p, p - of_z**2 / p, p * np.log(p)
+    return [dv * dy * normal(v) @ term.sum(1) for term in terms]
+
+
+@pytest.mark.parametrize("name", FOLDS)
+def test_reference_values(name):
+    rows = [row for row in references.read("exact_score") if row["fold"] == name]
+    expected = {key: np.array([row[key] for row in rows]) for key in rows[0]}
+    result = solve(FOLDS[name], expected["psi_D"], expected["t"])
+    assert_close(result.test, expected["exact_test"], atol=1e-7)
+    assert_close(result.overlap, expected["overlap"], atol=1e-7)
+    assert_close(result.free_energy, expected["free_energy"], atol=1e-7)
+
+
+def test_replica_formula_of_a_linear_fold_is_the_closed_form():
+    psi_D, t = np.array([0.01, 0.2, 0.9, 1.0]), np.array([1e-4, 3e-3, 0.1, 1, 3, 10])[:, None]
+    assert dj.HiddenManifold(psi_D, dj.quadratic_fold(0.0)).is_folded
+    replica, closed = solve(dj.quadratic_fold(0.0), psi_D, t), solve("identity", psi_D, t)
+    assert_close(replica.test, closed.test, atol=1e-9)
+    assert_close(replica.test, closed.test, rtol=1e-7)
+    assert_close(replica.overlap, closed.overlap, atol=1e-9)
+    assert_close(psi_D * replica.free_energy, psi_D * closed.free_energy, atol=1e-9)
+
+
+def test_gaussian_data_has_no_latent():
+    eigenvalues, a2 = np.array([0.0, 0.5, 2.5]), np.exp(-0.6)
+    result = dj.exact_score(dj.Gaussian(eigenvalues), t=0.3)
+    assert_close(result.test, np.mean(a2 * eigenvalues / (a2 * eigenvalues + 1 - a2)), rtol=1e-14)
+    assert result.overlap is None and result.free_energy is None
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_never_above_the_gaussian_bound(seed):
+    rng = np.random.default_rng(seed)
+    fold = dj.leaky_relu(rng.uniform(-1, 1)) if seed % 2 else dj.quadratic_fold(rng.uniform())
+    psi_D, t = np.sort(10 ** rng.uniform(-2, 0, 8)), 10 ** rng.uniform(-1.5, 1, (3, 1))
+    a2 = np.exp(-2 * t)
+    psi_D, a2 = np.broadcast_arrays(psi_D, a2)
+    bound = a2 * np.asarray(dj.HiddenManifold(psi_D, fold).spectrum.resolvent(a2, 1 - a2)[1])
+    result = solve(fold, psi_D, t)
+    assert (result.test > 0).all() and (result.test <= bound * (1 + 1e-9)).all()
+    assert (np.diff(result.overlap) < 1e-9).all()
+
+
+def test_overlap_leaves_zero_continuously_for_an_even_fold():
+    result = solve("abs", np.linspace(0.6, 0.9, BATCH), 0.5)
+    informed = result.overlap > 1e-12
+    assert result.ok.all() and 1 < informed.sum() < BATCH
+    assert (result.overlap >= 0).all() and np.abs(np.diff(result.overlap)).max() < 0.03
+    assert_close(result.test[~informed], result.test[-1], atol=1e-12)
+
+
+def test_free_energy_is_continuous_where_the_overlap_jumps():
+    low, high = 0.35, 0.4
+    for _ in range(3):
+        psi_D = np.linspace(low, high, BATCH)
+        result = solve(FOLDS["sin3"], psi_D, 0.1)
+        jump = np.argmin(np.diff(result.overlap))
+        low, high = psi_D[jump : jump + 2]
+    assert result.overlap[jump] - result.overlap[jump + 1] > 0.9
+    # ψ_D·f is convex in ψ_D, with the slope (q + log(1 − q))/2.
+    slopes = (result.overlap + np.log1p(-result.overlap)) / 2
+    assert (
+        slopes[jump] < np.diff(psi_D * result.free_energy)[jump] / (high - low) < slopes[jump + 1]
+    )
+
+
+@pytest.mark.parametrize(
+    ("fold", "kinks", "psi_D", "t"),
+    [
+        ("relu", [0.0], 0.8, 1e-4),
+        ("abs", [0.0], 0.9, 0.02),
+        (dj.quadratic_fold(0.7), [], 0.8, 0.1),
+    ],
+)
+def test_against_dense_quadrature(fold, kinks, psi_D, t):
+    result = solve(fold, psi_D, t)
+    q = result.overlap
+    explained, test, evidence = dense_averages(dj.nonlinearity(fold), kinks, t, q)
+    assert_close(psi_D * q, explained, atol=1e-7)
+    assert_close(result.test, test, atol=1e-7)
+    assert_close(result.free_energy, (q + np.log1p(-q)) / 2 + evidence / psi_D, atol=1e-7)
+
+
+def test_against_message_passing():
+    def relu(u):
+        return (np.maximum(u, 0) - (2 * np.pi) ** -0.5) / np.sqrt(0.5 - 0.5 / np.pi)
+
+    at = {"psi_D": 0.4, "t": 0.1}
+    errors = [gamp.denoising_error(relu, **at, d=1000, seed=seed) for seed in range(20)]
+    standard_error = np.std(errors, ddof=1) / np.sqrt(len(errors))
+    assert abs(np.mean(errors) - solve("relu", **at).test) < 3 * standard_error
+    # The test can tell E* from the best linear denoiser's error.
+    a2 = np.exp(-0.2)
+    bound = a2 * dj.HiddenManifold(0.4, "relu").spectrum.resolvent(a2, 1 - a2)[1]
+    assert bound - np.mean(errors) > 10 * standard_error
+
+
+def test_gradients_of_a_fold_with_a_moving_jump_beside_bad_points():
+    def outputs(t, psi_D, place):
+        def fold(x):
+            return x + jnp.where(x > place, 0.5, 0.0)
+
+        result = dj.exact_score(dj.HiddenManifold(psi_D, fold), t=t)
+        return jnp.stack([result.test[0], result.free_energy[0]]), result
+
+    jacobian = jax.jit(jax.jacrev(outputs, (0, 1, 2), has_aux=True))
+
+    def at(t, psi_D, place):
+        return jacobian(np.array([t, -1, t, 1e-14]), np.array([psi_D, psi_D, np.nan, psi_D]), place)
+
+    t, psi_D, place = point = np.array([0.2, 0.6, -0.4])
+    (by_t, by_psi_D, by_place), result = at(*point)
+    bad, far = dj.Status.BAD_INPUT, dj.Status.OUT_OF_RANGE
+    assert result.status.tolist() == [0, bad, bad, far] and np.isnan(result.test[1:]).all()
+    assert not by_t[:, 1:].any() and not by_psi_D[:, 1:].any()
+
+    # The I-MMSE relation ties E* to the free energy, and the envelope theorem ties in q*.
+    a2, q = np.exp(-2 * t), result.overlap[0]
+    assert_close(a2 + (1 - a2) * psi_D * by_t[1, 0], result.test[0], atol=1e-7)
+    assert_close(result.free_energy[0] + psi_D * by_psi_D[1, 0], (q + np.log1p(-q)) / 2, atol=1e-7)
+
+    steps = 1e-4 * np.eye(3)
+    differences = [(at(*point + e)[1].test[0] - at(*point - e)[1].test[0]) / 2e-4 for e in steps]
+    assert_close([by_t[0, 0], by_psi_D[0, 0], by_place[0]], differences, atol=1e-6)
+
+
+def test_second_derivatives_under_vmap():
+    def test(fold):
+        return lambda t, psi_D: dj.exact_score(dj.HiddenManifold(psi_D, fold), t=t).test
+
+    def hessians(fold):
+        blocks = jax.jit(jax.vmap(jax.hessian(test(fold), (0, 1))))
+        return np.array(blocks(jnp.array([0.3, 1.0]), jnp.array([0.7, 0.2])))
+
+    assert_close(hessians(dj.quadratic_fold(0.0)), hessians("identity"), atol=1e-6)
+
+
+def test_survey_notices_more_turns_than_it_can_hold():
+    def has_every_piece(frequency):
+        wave = jax.tree_util.Partial(lambda x: jnp.sin(frequency * x))
+        return survey(Fold.of(dj.nonlinearity("tanh"))._replace(function=wave), 1.0).has_every_piece
+
+    assert jax.jit(jax.vmap(has_every_piece))(jnp.array([3.0, 25.0])).tolist() == [True, False]
+
+
+def test_ratios_too_small_to_resolve_are_flagged_alone():
+    result = solve(FOLDS["quadratic_0.05"], [1e-30, 0.5], 1.0)
+    assert result.status.tolist() == [dj.Status.UNRESOLVED, 0] and np.isnan(result.test[0])
+    assert result.test[1] == solve(FOLDS["quadratic_0.05"], 0.5, 1.0).test
+
+
+def test_bad_arguments_are_named():
+    data = dj.HiddenManifold(np.array([0.2, 0.5]), "relu")
+    with pytest.raises(ValueError, match=r"t must be in \(0, inf\), got 0.0"):
+        dj.exact_score(data, t=0.0)
+    with pytest.raises(ValueError, match="shapes do not broadcast"):
+        dj.exact_score(data, t=[0.1, 0.2, 0.3])
+    with pytest.raises(ValueError, match="data must be"):
+        dj.exact_score("relu", t=0.1)
+
+
+def test_find_root_keeps_to_its_bracket_and_reports_failure():
+    # Newton's method alone diverges on arctan from the middle of this bracket.
+    targets = jnp.array([1.0, -3.0, 99.0, np.nan])
+    root = find_root(lambda x: jnp.arctan(x - targets), jnp.full(4, 50.0), -10.0)
+    assert root.converged.tolist() == [True, True, False, False]
+    assert_close(root.value[:2], targets[:2], atol=1e-14)
+
+
+def test_find_root_has_third_derivatives():
+    def cube_root(p):
+        return find_root(lambda x: p - x**3, 0.0, 10.0).value
+
+    third = jax.jit(jax.grad(jax.grad(jax.grad(cube_root))))
+    assert_close(third(8.0), 10 / 27 * 8 ** (-8 / 3), rtol=1e-12)
+
+
+def test_integrate_resolves_a_peak_and_refuses_a_pole():
+    @jax.jit
+    def area(width):
+        def lorentzian(x):
+            return 1 / ((x[:, None] - 0.3) ** 2 + width**2)
+
+        return integrate(lorentzian, 1, jnp.array([-1.0, 1.0]), jnp.ones(()), 1e-6)[0]
+
+    assert_close(area(0.01), 100 * (np.arctan(70) + np.arctan(130)), rtol=1e-12)
+    assert np.isnan(area(0.0))
+
+
+def test_pointwise_reverses_and_batches_a_loop_of_unknown_length():
+    @pointwise
+    def halved(columns, scale):
+        x = jax.lax.while_loop(lambda x: x.max() > 1, lambda x: x / (1 + (x > 1)), columns[0])
+        return scale[0] * x**3 + scale[1] ** 2 * x
+
+    def plain(columns, scale):
+        x = columns[0] / np.array([4.0, 1.0])
+        return scale[0] * x**3 + scale[1] ** 2 * x
+
+    def hessians(f, in_axes, *arguments):
+        hessian = jax.hessian(lambda x, scale: jnp.sin(f((x,), scale)).sum(), (0, 1))
+        return jax.tree.leaves(jax.jit(jax.vmap(hessian, in_axes))(*arguments))
+
+    xs, scales = np.array([[3.0, 0.5], [2.5, 0.7]]), np.array([[1.0, 2.0], [0.3, -1.0]])
+    for case in ((0, None), xs, scales[0]), ((None, 0), xs[0], scales):
+        for ours, exact in zip(hessians(halved, *case), hessians(plain, *case), strict=True):
+            assert_close(ours, exact, atol=1e-12)
