@@ -1,6 +1,8 @@
 """Timing, memory and reporting, shared by every benchmark."""
 
 import multiprocessing
+import os
+import platform
 import resource
 import sys
 import time
@@ -43,6 +45,19 @@ def _with_peak_memory(job: Callable[..., Any], arguments: Sequence[Any]) -> tupl
     result = job(*arguments)
     unit = 1 if sys.platform == "darwin" else 1024
     return result, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+
+
+def describe_device(kind: str) -> str | None:
+    """The device and software, or None if JAX's default device is not of this kind."""
+    import jax
+
+    device = jax.devices()[0]
+    if device.platform != kind:
+        return None
+    return (
+        f"{jax.device_count()} × {device.device_kind}, {os.cpu_count()} CPU cores, "
+        f"JAX {jax.__version__}, Python {platform.python_version()}"
+    )
 
 
 def report(title: str, rows: Sequence[Mapping[str, Any]]) -> None:

@@ -73,8 +73,10 @@ def quadratic_fold(power: ArrayLike) -> Nonlinearity:
     xp = power.__array_namespace__()
     fold = _series(name, xp.stack([0 * power, (1 - power) ** 0.5, power**0.5]), status)
     # Set from the powers themselves, because their roots have no derivative at 0 and 1.
-    powers = xp.stack([1 - power, power, power, 0 * power])
-    kernel = fold.kernel._replace(powers=powers, table=power * tabulate(np.eye(3)[2]))
+    pure = _series(name, np.eye(3)[2]).kernel
+    kernel = pure.scaled(power)._replace(
+        powers=xp.stack([1 - power, power, power, 0 * power]), status=status
+    )
     return eqx.tree_at(lambda f: f.kernel, fold, kernel)
 
 

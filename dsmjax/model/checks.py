@@ -43,6 +43,8 @@ RANGES = {
     "psi_n": Range(0, math.inf, "(]"),
     "psi_p": _POSITIVE,
     "lam": Range(0, math.inf, "[)"),
+    "lam_min": _POSITIVE,
+    "lam_max": _POSITIVE,
     "m": Range(1, math.inf, "[]"),
     "d": Range(1, math.inf, "[]"),
     "eps": _POSITIVE,
@@ -56,6 +58,8 @@ RANGES = {
     "exponent": _FINITE,
     "x": _FINITE,
 }
+_NEVER_OPTIONAL = ("lam",)
+_BYTES_PER_POINT = 120  # Of the inputs, once they are broadcast, and the results.
 
 
 def require_float64() -> None:
@@ -88,8 +92,10 @@ def checked(name: str, value: Any) -> Any:
 def check(**arguments: Any) -> dict[str, Any]:
     """`checked` for every argument that is not None. Their shapes must broadcast."""
     require_float64()
-    arrays = {name: checked(name, value) for name, value in arguments.items() if value is not None}
-    common_shape(arrays)
+    given = {n: x for n, x in arguments.items() if x is not None or n in _NEVER_OPTIONAL}
+    arrays = {name: checked(name, value) for name, value in given.items()}
+    size = math.prod(common_shape(arrays))
+    require_memory(_BYTES_PER_POINT * size, f"a call on {size:,} points")
     return arrays
 
 

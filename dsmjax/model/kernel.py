@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..numerics.polynomials import look_up, piecewise_polynomial, to_monomials
 from ..numerics.quadrature import REACH, Function, merge_edges, normal_rule
 
 TERMS = 256  # Hermite coefficients kept.
@@ -36,20 +37,16 @@ class Kernel(NamedTuple):
     """All that the theory needs of an activation."""
 
     powers: Any  # μ₁², Σ_{k≥2} μ_k², μ₂², μ₃²
-    table: Any  # Chebyshev coefficients of v²/γ² and s²/√h: (2, panel, order)
+    table: Any  # The polynomials of v²/γ² and s²/√h: (2, power, panel)
     status: Any
 
     def variances(self, a2: Array, h: Array) -> tuple[Array, Array]:
         """v² and s²."""
         root_h = jnp.sqrt(h)
         panel = sum((root_h > edge).astype(np.int32) for edge in _EDGES[1:-1])
-        left, width = jnp.asarray(_EDGES)[panel], jnp.asarray(np.diff(_EDGES))[panel]
+        left, width = (look_up(x, panel) for x in (_EDGES, np.diff(_EDGES)))
         x = 2 * (root_h - left) / width - 1
-        rows = jnp.asarray(self.table)[:, panel]
-        near = far = 0.0
-        for k in range(_ORDER - 1, 0, -1):
-            near, far = rows[..., k] + 2 * x[None] * near - far, near
-        signal, noise = jnp.abs(rows[..., 0] + x[None] * near - far)
+        signal, noise = (jnp.abs(piecewise_polynomial(part, panel, x)) for part in self.table)
         return signal * a2**2, noise * root_h
 
     def scaled(self, variance: Any) -> "Kernel":
@@ -60,7 +57,7 @@ def make_kernel(hermite: Any, table: Any, status: Any) -> Kernel:
     # v² at h = 0. Unlike 1 − μ₁², it keeps its relative accuracy for a nearly linear function.
     nonlinear = table[0, 0] @ (-1.0) ** np.arange(_ORDER)
     powers = [hermite[1] ** 2, nonlinear, hermite[2] ** 2, hermite[3] ** 2]
-    return Kernel(table.__array_namespace__().stack(powers), table, status)
+    return Kernel(table.__array_namespace__().stack(powers), to_monomials(table).mT, status)
 
 
 def tabulate(coefficients: Any, small_noise: Any = None) -> Any:

@@ -65,6 +65,8 @@ def measure_smooth(function: Callable[[Any], Any]) -> Measurement | None:
     hermite = basis @ (w * values)
     if not _series_suffices(w @ (values - hermite @ basis) ** 2, hermite):
         return None
+    if hermite[2:] @ hermite[2:] < 1e-27:  # Linear: at λ = 0, rounding would act as a ridge.
+        hermite = np.sign(hermite[1]) * np.eye(1, TERMS, 1)[0]
     return Measurement(mean, std, hermite, tabulate(hermite))
 
 

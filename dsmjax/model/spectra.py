@@ -161,7 +161,7 @@ def _resolvent_jvp(primals: Any, tangents: Any) -> Any:
         a, b = with_rank(a, G.ndim), with_rank(b, G.ndim)
         return base - a * cGG - b * GG, c_base - a * ccGG - b * cGG
 
-    return (G, cG), sparse_jvp(to_first_order, primals, tangents)
+    return (G, cG), shared(sparse_jvp(to_first_order, primals, tangents))
 
 
 _resolvent.defjvp(_resolvent_jvp, symbolic_zeros=True)

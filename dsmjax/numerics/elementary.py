@@ -39,7 +39,11 @@ def rough_exp(x: Array) -> Array:
 
 
 def shared(values: Any) -> Any:
-    """Compute `values` once. XLA would otherwise repeat cheap-looking work for each use."""
+    """Compute `values` once.
+
+    XLA would otherwise repeat cheap-looking work for each use, which slows the solver and
+    multiplies the time that its higher derivatives take to compile.
+    """
     return jax.lax.optimization_barrier(values)
 
 

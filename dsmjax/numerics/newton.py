@@ -85,8 +85,8 @@ def _implicit_jvp(equations: Equations, primals: Any, tangents: Any) -> tuple[Un
 
     _, matrix = _linearise(lambda x: residual(x, parameters), root)
     drift = sparse_jvp(functools.partial(residual, root), parameters, tangents[1])
-    move, _ = _solve(shared(matrix), drift)
-    return root, tuple(-x * change for x, change in zip(root, move, strict=True))
+    move, _ = _solve(shared(matrix), shared(drift))
+    return root, shared(tuple(-x * change for x, change in zip(root, move, strict=True)))
 
 
 implicit.defjvp(_implicit_jvp, symbolic_zeros=True)

@@ -108,6 +108,9 @@ class AbstractResult(eqx.Module):
 
     status: eqx.AbstractVar[Array]
 
+    # Equinox would flatten a result to bind any method, and so compute what it has deferred.
+    __getattribute__ = object.__getattribute__
+
     @property
     def ok(self) -> Array:
         return self.status == 0

@@ -46,7 +46,7 @@ def _middle(values: Sequence[float]) -> float:
 
 
 def _panels(title: str) -> tuple[Figure, Any]:
-    figure = Figure(figsize=(10, 4.2), layout="constrained")
+    figure = Figure(figsize=(11, 4.2), layout="constrained")
     figure.suptitle(title)
     return figure, figure.subplots(1, 2)
 
@@ -54,7 +54,11 @@ def _panels(title: str) -> tuple[Figure, Any]:
 def _by_time(title: str, result: xr.Dataset, y: Sequence[str], x: str) -> Figure:
     figure, axes = _panels(title)
     for ax, t in zip(axes, _TIMES, strict=True):
-        plot_curves(result.sel(t=t), y, x=x, ax=ax)
+        plot_curves(result.sel(t=t), y, x=x, ax=ax).set_yscale("log")
+    if legend := axes[0].get_legend():
+        figure.legend(handles=legend.legend_handles, loc="outside right center", frameon=False)
+        for ax in axes:
+            ax.get_legend().remove()
     return figure
 
 

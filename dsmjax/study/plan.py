@@ -61,6 +61,7 @@ class Plan(NamedTuple):
                 _add_score(simulated, exact, self.coords["t"], ["score"], least=-math.inf)
             variables |= _simulated_variables(simulated, tuple(self.simulation.axes))
             coords["seed"] = ("seed",), self.simulation.axes["seed"]
+            coords |= _simulated_sizes(coords, self.attrs["sim_d"])
             statuses["in the simulation, "] = simulated["status"]
 
         failures = [label + text for label, x in statuses.items() if (text := describe_failures(x))]
@@ -167,6 +168,8 @@ def _simulation(
     sim_d: int | None,
     key: Any,
 ) -> tuple[Stage, dict[str, Any]]:
+    from ..simulation.simulate import check_simulation
+
     if "eps" in axes:
         raise ValueError("seeds needs psi_n: the sample complexity is not simulated")
     if sim_d is None and len(axes.get("d", ())) == 1:
@@ -175,6 +178,10 @@ def _simulation(
     if sim_d is None:
         raise ValueError("seeds needs sim_d, the dimension at which to simulate")
     seeds, sim_d = whole_number("seeds", seeds), whole_number("sim_d", sim_d)
+    numbers = {name: axis for name, axis in axes.items() if name != "d"}
+    grid = dict(zip(numbers, np.ix_(*numbers.values()), strict=True))
+    at = with_psi_D(data, grid.pop("psi_D", None))
+    check_simulation(at, activation, d=sim_d, seeds=seeds, **grid)
     stage = simulation_stage(data, activation, axes, seeds, {"d": sim_d, "key": key})
     attrs = {"seeds": seeds, "sim_d": sim_d} | describe_key(key)
     if data.is_folded:
@@ -200,6 +207,13 @@ def _add_score(
     if "score" in wanted:
         values["score"] = score = test - exact_test
         np.divide(np.maximum(score, least, out=score), h, out=score)
+
+
+def _simulated_sizes(coords: Mapping[str, Variable], d: int) -> dict[str, Variable]:
+    from ..simulation.sizes import count_of
+
+    ratios = (name for name in ("psi_D", "psi_n", "psi_p") if name in coords)
+    return {f"sim_{x[-1]}": (coords[x][0], count_of(x, coords[x][1], d)) for x in ratios}
 
 
 def _simulated_variables(

@@ -214,7 +214,7 @@ def _label(name: str) -> str:
 
 
 def _setting(name: str, value: Any) -> str:
-    text = "∞" if value == np.inf else f"{value:.3g}" if isinstance(value, float) else value
+    text = "∞" if value == np.inf else f"{value:.4g}" if isinstance(value, float) else value
     return f"{SYMBOLS.get(name) or _label(name)} = {text}"
 
 

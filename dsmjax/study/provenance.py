@@ -13,6 +13,7 @@ from .. import __version__
 from ..model.catalogue import NonlinearityLike, nonlinearity
 from ..model.data import AbstractData, Dataset, Gaussian, HiddenManifold
 from ..model.nonlinearity import Nonlinearity
+from ..numerics.streams import as_stream
 from .files import FORMAT_VERSION
 
 
@@ -56,9 +57,9 @@ def _source(function: Any) -> str | None:
 
 
 def describe_key(key: Any) -> dict[str, Any]:
-    from ..simulation.simulate import as_key
-
-    key = as_key(key)
+    as_stream(key)  # Refuses anything but one key.
+    if np.ndim(key) == 0 and not jax.dtypes.issubdtype(jax.typeof(key).dtype, jax.dtypes.prng_key):
+        key = jax.random.key(key)
     return {
         "key_data": np.asarray(jax.random.key_data(key)),
         "key_kind": str(jax.random.key_impl(key)),

@@ -21,7 +21,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..model.spectra import Spectrum
-from ..numerics.elementary import reciprocal
+from ..numerics.elementary import reciprocal, shared
 from ..numerics.newton import Unknowns
 from .finite_size import Block
 
@@ -73,6 +73,7 @@ def state(x: Unknowns, p: Problem) -> State:
     b = _plus(y2 if p.m is None else y2 * (1 - 1 / p.m) + y / p.m, p.q)
     kappa1 = p.a2 * _plus(p.mu2 * _plus(y, p.q), p.q_linear)
     kappa2 = p.h * _plus(p.mu2 * b, p.q_linear)
+    kappa1, kappa2 = shared((kappa1, kappa2))
     return State(y, omega, y2, b, kappa1, kappa2, *p.spectrum.resolvent(kappa1, omega + kappa2))
 
 
@@ -84,6 +85,7 @@ def equations(x: Unknowns, p: Problem) -> list[tuple[Any, Any]]:
     for block in p.blocks:
         more_signal, more_noise = block.averages(p.a2, p.h, _plus(s.y, p.q), s.b, s.omega)
         signal, noise = signal + more_signal, noise + more_noise
+    signal, noise = shared((signal, noise))
     on_samples = s.y * (signal if p.m is None else signal + noise / p.m)
     sides = [(s.y + on_samples * (1 / p.psi_n), 1.0)]
     if p.m is not None:

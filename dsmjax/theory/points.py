@@ -132,6 +132,11 @@ def solve_points(model: Model, points: Points) -> tuple[Unknowns, Problem, Array
     root, levels, numbers = jax.tree.map(
         lambda x: stand_in(status == 0, x, 1.0), (root, points.levels, points.numbers)
     )
+    if problem.m is not None:
+        # Where the fit interpolates its m draws, y₂ vanishes with λ. The errors have a limit
+        # there, but their slope in λ is lost in rounding, so it is NaN rather than noise.
+        has_slope = root[1] > 1e-18
+        numbers["lam"] = stand_in(has_slope, flag(has_slope, numbers["lam"]), numbers["lam"])
     return root, pose(model, Points(levels, numbers, status)), status
 
 

@@ -1,0 +1,196 @@
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import oracle
+import pytest
+import references
+from numpy.testing import assert_allclose, assert_array_equal
+from support import SUPPORTED, compilations, log_uniform
+
+import dsmjax as dj
+
+AT = dict(t=0.05, psi_n=4.0, psi_p=7.0, lam=1e-3)
+
+
+def theory_rows():
+    """The reference rows, as (data, activation, columns) for each activation and fold."""
+    groups = {}
+    for row in references.read("theory"):
+        groups.setdefault((row.pop("activation"), row["fold_power"]), []).append(row)
+    for (activation, power), rows in groups.items():
+        # Repeated to one length, so that all groups share a compilation.
+        ref = {name: np.resize([row[name] for row in rows], 32) for name in rows[0]}
+        assert len(rows) <= 32
+        fold = dj.quadratic_fold(power) if power else "identity"
+        yield dj.HiddenManifold(ref["psi_D"], fold), activation, ref
+
+
+def test_errors_meet_the_reference():
+    for data, activation, ref in theory_rows():
+        curve = dj.learning_curve(data, activation, **{name: ref[name] for name in AT})
+        assert_allclose(curve.test, ref["test"], rtol=1e-10, atol=1e-13)
+        assert_allclose(curve.train, ref["train"], rtol=1e-10, atol=1e-13)
+        if not data.is_folded:
+            assert_allclose(curve.exact_test, ref["gaussian_exact_test"], rtol=1e-12)
+
+
+def test_zeta_and_K_meet_the_reference():
+    for data, activation, ref in theory_rows():
+        solution = dj.solve(data, activation, **{name: ref[name] for name in AT})
+        zeta = np.stack([ref[f"zeta{k}"] for k in (1, 2, 3, 4)], -1)
+        assert_allclose(solution.zeta, zeta, rtol=1e-8)
+        for name in ("K", "dK_dq", "dK_dz"):
+            assert_allclose(getattr(solution, name), ref[name], rtol=1e-8)
+
+
+@pytest.mark.parametrize("power", [0.0, 0.3])
+def test_zeta_solves_the_four_equations_of_the_paper(power):
+    p = log_uniform(1, 32)
+    psi_D, psi_n, psi_p, nu2 = p.pop("psi_D"), p["psi_n"], p["psi_p"], 1 - power
+    solution = dj.solve(dj.HiddenManifold(psi_D, dj.quadratic_fold(power)), "relu", **p)
+    z1, z2, z3, z4 = np.asarray(solution.zeta).T
+    mu2, a2, h = float(oracle.relu_kernel()[0]), np.exp(-2 * p["t"]), -np.expm1(-2 * p["t"])
+    v2, s2 = np.array([oracle.variances(oracle.relu_kernel(), t) for t in p["t"]], float).T
+    chi = 1 + a2 * mu2 * z1 + v2 * z2
+    k1, k2, k3 = a2 * mu2 / chi, h * mu2, s2 + v2 / chi + p["lam"]
+    omega = k3 * (1 + z3) / psi_p
+    for terms in (
+        [psi_n * k1**2 * z1, psi_D * z4 * (k2 + omega) / nu2, -k1],
+        [(1 + z3) / psi_p, -k3 * (1 + z3) ** 2 * psi_D * z4 / (nu2 * k1 * psi_p**2), -z3],
+        [k1 * psi_n * z1, k2 * psi_D * z4 / (nu2 * k1), k3 * psi_n * z2, -psi_p],
+        [psi_D * z4 / (1 + z4), psi_D * z4 * (power + (k2 + omega) / k1) / nu2, -np.ones(32)],
+    ):
+        assert (abs(sum(terms)) < 1e-12 * sum(map(abs, terms))).all()
+
+
+def on_ridges(p):
+    which = np.arange(len(p["t"])) % 4
+    psi_p = np.choose(which, [p["psi_n"], 1.0, p["psi_D"], p["psi_p"]])
+    return p | {"psi_p": psi_p, "psi_D": np.where(which == 3, 1.0, p["psi_D"])}
+
+
+@pytest.mark.parametrize(
+    ("activation", "fold"),
+    [("relu", "identity"), ("identity", "identity"), ("abs", "identity"), ("tanh", "abs")],
+)
+def test_no_point_of_the_supported_range_fails(activation, fold):
+    plain = log_uniform(2, 10**6)
+    for p in (plain, on_ridges(plain)):
+        p = dict(p)
+        curve = dj.learning_curve(dj.HiddenManifold(p.pop("psi_D"), fold), activation, **p)
+        assert curve.ok.all(), curve.why()
+        assert (curve.train >= 0).all() and (curve.train <= 1 + 1e-12).all()
+        assert (curve.test >= curve.train * (1 - 1e-9)).all()
+
+
+@pytest.mark.parametrize("activation", ["relu", "identity", "sign"])
+def test_ridges_and_far_outside_the_range_are_right_or_flagged(activation):
+    wide = {name: (low / 1e6, high * 1e6) for name, (low, high) in SUPPORTED.items()}
+    wide |= {"psi_D": (1e-9, 1), "t": (1e-12, 30)}
+    ridges, outside = on_ridges(log_uniform(3, 16)), log_uniform(4, 16, wide)
+    p = {name: np.append(ridges[name], outside[name]) for name in ridges}
+    psi_D = p.pop("psi_D")
+    curve = dj.learning_curve(dj.HiddenManifold(psi_D), activation, **p)
+    assert curve.ok[:16].all() and curve.ok[16:].sum() >= 12
+    assert np.isnan(curve.test[~curve.ok]).all()
+    kernel = getattr(oracle, f"{activation}_kernel")()
+    for i in np.flatnonzero(curve.ok):
+        test, train, _ = oracle.errors(oracle.manifold(psi_D[i]), kernel, **{n: p[n][i] for n in p})
+        found = [curve.test[i], curve.train[i]]
+        assert_allclose(found, [float(test), float(train)], rtol=1e-10 if i < 16 else 1e-7)
+
+
+@pytest.mark.parametrize("activation", ["relu", "identity"])
+def test_limits_of_no_ridge_and_infinite_samples(activation):
+    psi_p, kernel = (
+        np.resize([0.3, 0.5, 1.0, 4.0, 20.0], 32),
+        getattr(oracle, f"{activation}_kernel")(),
+    )
+    for psi_n in (4.0, math.inf):
+        p = dict(t=np.full(32, 0.05), psi_n=np.full(32, psi_n), psi_p=psi_p, lam=np.zeros(32))
+        curve = dj.learning_curve(dj.HiddenManifold(np.full(32, 0.3)), activation, **p)
+        for i in range(5):
+            at = dict(t=0.05, psi_n=min(psi_n, 1e30), psi_p=psi_p[i], lam=1e-30)
+            expected = oracle.errors(oracle.manifold(0.3), kernel, **at)
+            found = curve.test[i], curve.train[i], curve.score[i]
+            assert_allclose(found, np.array(expected, float), rtol=1e-10, atol=1e-13)
+
+
+def test_an_even_activation_learns_nothing():
+    curve = dj.learning_curve(dj.HiddenManifold(0.3), "abs", **AT)
+    assert_allclose([curve.test, curve.train], 1, rtol=1e-14)
+
+
+def test_an_even_fold_looks_isotropic():
+    folded = dj.learning_curve(dj.HiddenManifold(0.3, "abs"), "relu", **AT)
+    assert_allclose(folded.test, dj.learning_curve(dj.Gaussian(), "relu", **AT).test, rtol=1e-13)
+
+
+def test_raw_scale_only_rescales_the_ridge():
+    data, variance = dj.HiddenManifold(0.3), (1 - 1 / np.pi) / 2
+    raw = dj.learning_curve(data, dj.nonlinearity("relu", raw_scale=True), **AT)
+    scaled = dj.learning_curve(data, "relu", **AT | {"lam": AT["lam"] / variance})
+    assert_allclose(
+        [raw.test, raw.train, raw.bias], [scaled.test, scaled.train, scaled.bias], 1e-12
+    )
+
+
+def test_numbers_broadcast_and_agree_with_single_points():
+    psi_D, t, psi_p = np.array([0.2, 0.7])[:, None, None], np.array([[0.01], [0.1], [1]]), [1, 9]
+    curve = dj.learning_curve(dj.HiddenManifold(psi_D), "relu", **AT | {"t": t, "psi_p": psi_p})
+    assert curve.test.shape == curve.exact_test.shape == curve.ok.shape == (2, 3, 2)
+    single = dj.learning_curve(dj.HiddenManifold(0.7), "relu", **AT | {"t": 1, "psi_p": 9})
+    assert_allclose(curve.score[1, 2, 1], single.score, rtol=1e-12)
+
+
+def test_no_points_give_an_empty_result():
+    assert dj.learning_curve(dj.Gaussian(), "relu", **AT | {"t": []}).test.shape == (0,)
+
+
+def test_a_repeated_call_compiles_nothing():
+    def call(x):
+        for activation in ("relu", "tanh", jax.nn.silu, lambda u: jnp.tanh(u) + u**2):
+            dj.learning_curve(dj.HiddenManifold(x / 10), activation, **AT | {"psi_p": x})
+
+    call(1.0)
+    with compilations() as compiled:
+        for x in (2, 3.0, np.float32(4)):
+            call(x)
+    assert not compiled
+
+
+def test_the_folded_score_is_computed_only_when_read(monkeypatch):
+    from dsmjax.theory import learning_curve as module
+
+    calls = []
+    monkeypatch.setattr(
+        module, "exact_score", lambda *a, **k: calls.append(1) or dj.exact_score(*a, **k)
+    )
+    curve = dj.learning_curve(
+        dj.HiddenManifold(0.5, dj.quadratic_fold(0.05)), "relu", **AT | {"t": 0.1}
+    )
+    assert curve.ok and curve.test > curve.train and "computed when read" in repr(curve)
+    assert not calls
+    rows = references.read("exact_score")
+    (expected,) = (row["exact_test"] for row in rows if (row["psi_D"], row["t"]) == (0.5, 0.1))
+    assert_allclose(curve.exact_test, expected, atol=1e-7)
+    assert_allclose(curve.score, (curve.test - expected) / -np.expm1(-0.2), atol=1e-6)
+    assert len(calls) == 1
+
+
+def test_a_folded_result_leaves_vmap_whole():
+    def curve(psi_D):
+        data = dj.HiddenManifold(psi_D, dj.quadratic_fold(0.05))
+        return dj.learning_curve(data, "relu", **AT | {"t": 0.1})
+
+    assert_allclose(jax.vmap(curve)(jnp.array([0.1, 0.5])).score[1], curve(0.5).score, rtol=1e-7)
+
+
+def test_a_result_prints_its_values_and_failures():
+    curve = jax.jit(lambda t: dj.learning_curve(dj.Gaussian(), "relu", **AT | {"t": t}))(
+        jnp.array([0.1, -1.0])
+    )
+    assert_array_equal(curve.status, [dj.Status.OK, dj.Status.BAD_INPUT])
+    assert f"{curve.test[0]:.6g} nan" in repr(curve) and "1 of 2 points failed" in repr(curve)
