@@ -11,7 +11,8 @@ from .harness import isolated, report, timed
 POWER = 0.05  # Of the paper's quadratic fold.
 
 # The peer's grids: reach in standard deviations, and steps in units of each integrand's width.
-REACH, V_STEP, U_STEP, Y_STEP = 6.0, 0.2, 1.0, 0.7
+# They are about the coarsest that give E* to 1e-7 on this fold.
+REACH, V_STEP, U_STEP, Y_STEP = 6.0, 0.13, 1.0, 0.7
 SCAN_STEP = 1.0  # In −log(1 − q).
 
 
