@@ -23,6 +23,9 @@ from .theory.training_curve import training_curve as training_curve
 from .theory.training_stop import best_stopping_time as best_stopping_time
 
 __version__: str
+from .study.datafile import read_samples as read_samples
+from .study.plot_prediction import plot_prediction as plot_prediction
+from .study.predict import predict as predict
 from .theory.design import best_design as best_design
 from .theory.ridge import best_ridge as best_ridge
 from .theory.time_integral import kl_bound as kl_bound

@@ -1,0 +1,97 @@
+"""The command that goes from a file of samples to a table and a plot."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from . import options as o
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_PRINTED = ("test", "test_limit", "sim_test_mean", "gap", "score", "best_lam", "best_tau")
+
+
+def predict(
+    file: Annotated[Path, typer.Argument(help="A .npy, .npz or CSV file, one sample per row.")],
+    t: Annotated[float, typer.Option(help="Diffusion time.")] = 0.1,
+    lam: Annotated[float, typer.Option(help="Ridge penalty.")] = 1e-3,
+    n: Annotated[int | None, typer.Option(help="Samples, for the curve against features.")] = None,
+    p: Annotated[int | None, typer.Option(help="Features, for the curve against samples.")] = None,
+    activation: o.Activation = "relu",
+    raw_scale: o.RawScale = False,
+    seeds: Annotated[int, typer.Option(help="Simulations per point; 0 skips them.")] = 3,
+    key: Annotated[int, typer.Option(help="The seed of the random key.")] = 0,
+    sim_n: Annotated[int, typer.Option(help="The most samples to simulate.")] = 2000,
+    sim_p: Annotated[int, typer.Option(help="The most features to simulate.")] = 1000,
+    array: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which array of a .npz.")
+    ] = None,
+    header: Annotated[bool | None, typer.Option(help="Whether line 1 names the columns.")] = None,
+    drop: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="A name, or a number from 1, to leave out."),
+    ] = None,
+    keep_all: Annotated[
+        bool, typer.Option("--keep-all", help="Keep a column that looks like an index or label.")
+    ] = False,
+    decimal: Annotated[str | None, typer.Option(metavar="MARK", help="'.' or ','.")] = None,
+    out: o.Out = None,
+) -> None:
+    """Errors against samples and features for your own data, beside a simulation on its rows."""
+    from ..model.catalogue import nonlinearity
+    from ..model.data import Dataset
+    from ..study.datafile import read_samples
+    from ..study.files import PICTURES, TABLES, check_output, save
+    from ..study.predict import predict
+
+    paths = [check_output(path, TABLES + PICTURES) for path in out or []]
+    if file.exists() and any(path.exists() and path.samefile(file) for path in paths):
+        raise ValueError(f"--out would overwrite the data in {file}; choose another name")
+    drop = drop or ([] if keep_all else None)
+    result = predict(
+        Dataset(read_samples(file, array=array, header=header, drop=drop, decimal=decimal)),
+        nonlinearity(activation, raw_scale=raw_scale),
+        **{"t": t, "lam": lam, "n": n, "p": p, "sim_n": sim_n, "sim_p": sim_p},
+        seeds=seeds,
+        key=key,
+    ).assign_attrs(file=file.name)
+    for path in paths:
+        _draw(result, path) if path.suffix.lower() in PICTURES else save(result, path)
+    _print(result)
+    if result.attrs["failed"]:
+        raise typer.Exit(1)
+
+
+def _draw(result: "xr.Dataset", path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    from ..study.files import save_figure
+    from ..study.plot_prediction import plot_prediction
+
+    save_figure(plot_prediction(result, figure=Figure()), path)
+
+
+def _print(result: "xr.Dataset") -> None:
+    import numpy as np
+
+    from ..study.predict import describe_gap, describe_setting
+    from ..study.table import Table
+
+    print(describe_setting(result))
+    for varied, fixed in ("np", "pn"):
+        curve = result.sel(varied=varied)
+        table = Table.of(curve[[name for name in _PRINTED if name in curve]])
+        ok = curve["status"].values == 0
+        # Blank where there was no simulation, so that only a failure reads as NaN.
+        variables = {
+            name: (dims, np.where(np.isnan(x) & ok, "", x.astype(object)))
+            for name, (dims, x) in table.variables.items()
+        }
+        counts = {name: table.coords[name] for name in (varied, f"psi_{varied}")}
+        print(f"\nAt {fixed} = {result.attrs[f'fixed_{fixed}']:,}:")
+        Table(counts, variables, {}).write_text(sys.stdout)
+    print("\nThe score error is relative to the Gaussian with the covariance of the rows.")
+    print(describe_gap(result))
