@@ -99,4 +99,5 @@ def symmetric(tile: Callable[[Any, Any], Array], blocks: Any, diagonal: Array) -
 
 
 def with_diagonal(matrix: Array, diagonal: Array) -> Array:
-    return jnp.where(jnp.eye(len(matrix), dtype=bool), diagonal[None], matrix)
+    index = jnp.arange(len(matrix))
+    return matrix.at[index, index].set(diagonal, indices_are_sorted=True, unique_indices=True)

@@ -8,17 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .blocks import with_diagonal
+
 
 def leading_block(matrix: Array, size: Any, filler: Any = 1) -> Array:
     """The first `size` rows and columns, continued by the diagonal `filler`."""
-    index = jnp.arange(len(matrix))
-    rest = jnp.diag(jnp.broadcast_to(filler, index.shape).astype(matrix.dtype))
-    return jnp.where(jnp.maximum(index[:, None], index[None]) < size, matrix, rest)
+    inside = jnp.arange(len(matrix)) < size
+    diagonal = jnp.where(inside, jnp.diagonal(matrix), filler).astype(matrix.dtype)
+    return with_diagonal(jnp.where(inside[:, None] & inside[None], matrix, 0), diagonal)
 
 
-def _factor(matrix: Array, size: Any) -> Array:
-    # The transpose changes no value, and spares a copy into LAPACK's column order.
-    return jax.lax.linalg.cholesky(leading_block(matrix, size).T, symmetrize_input=False)
+def _factor(matrix: Array) -> Array:
+    return jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
@@ -33,15 +34,14 @@ def leading_cholesky(matrix: Array, sizes: tuple[int, ...]) -> tuple[Array, Arra
         return ~jnp.isfinite(state[0][-1, -1]) & (state[1] > 0)
 
     def shrink(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        return _factor(matrix, candidates[state[1] - 1]), state[1] - 1
+        return _factor(leading_block(matrix, candidates[state[1] - 1])), state[1] - 1
 
-    untried = jnp.full_like(matrix, jnp.nan), jnp.asarray(len(candidates))
-    factor, index = jax.lax.while_loop(failed, shrink, untried)
+    factor, index = jax.lax.while_loop(failed, shrink, (_factor(matrix), jnp.array(len(sizes))))
     return factor, candidates[index]
 
 
 @leading_cholesky.defjvp
 def _leading_cholesky_jvp(sizes: tuple[int, ...], primals: Any, tangents: Any) -> Any:
     size = leading_cholesky(jax.lax.stop_gradient(primals[0]), sizes)[1]
-    factor, tangent = jax.jvp(lambda matrix: _factor(matrix, size), primals, tangents)
+    factor, tangent = jax.jvp(lambda A: _factor(leading_block(A, size)), primals, tangents)
     return (factor, size), (tangent, np.zeros((), jax.dtypes.float0))

@@ -22,15 +22,16 @@ Samples = Callable[[Array], Array]
 class Moments(NamedTuple):
     U: Array
     V: Array
+    noise_power: Any = 1.0  # The mean of ‖z‖²/d, which finite draws do not make exactly 1.
 
     def leading(self, p: int) -> "Moments":
         """Those of the first `p` features."""
-        return Moments(self.U[:p, :p], self.V[:p])
+        return self._replace(U=self.U[:p, :p], V=self.V[:p])
 
     def loss(self, B: Array) -> Array:
         """The denoising loss of the estimate Bᵀf of z."""
         quadratic = jnp.vdot(B, self.U @ B.astype(self.U.dtype))
-        return 1 + (quadratic - 2 * jnp.vdot(B, self.V)) / B.shape[1]
+        return self.noise_power + (quadratic - 2 * jnp.vdot(B, self.V)) / B.shape[1]
 
 
 class Terms(NamedTuple):
@@ -104,7 +105,7 @@ def averaged_moments(
         return U, slope, variance, error
 
     U, slope, variance, error = sum_chunks(sums, room, chunk_size(p, terms.capacity))
-    moments = _per_sample(Moments(U, directions * slope[:, None]), count)
+    moments = _per_sample(Moments(U, directions * slope[:, None], count), count)
     return moments, jax.lax.stop_gradient(jnp.sqrt(error / variance.mean()))
 
 
@@ -126,14 +127,14 @@ def drawn_moments(
     def sums(pairs: Array) -> Moments:
         draw, sample = jnp.divmod(pairs, count)
         z = noise.child(sample).paired(draw).normal(d)
-        features = activation(gram(W, a * samples(sample) + root_h * z))
-        features = jnp.where((draw < draws)[None], features, 0)
+        features, used = activation(gram(W, a * samples(sample) + root_h * z)), draw < draws
+        features = jnp.where(used[None], features, 0)
         rounded = features.astype(dtype)
         U = symmetric(gram, split(rounded, tile_size(p)), (rounded**2).sum(1))
-        return Moments(U, features @ z)
+        return Moments(U, features @ z, (z**2).mean(1).sum(where=used))
 
     return _per_sample(sum_chunks(sums, room, chunk_size(p, 1)), count * draws)
 
 
 def _per_sample(sums: Moments, count: Any) -> Moments:
-    return Moments(*((x * (1 / count).astype(x.dtype)).astype(sums.U.dtype) for x in sums))
+    return Moments(*(x.astype(sums.U.dtype) * (1 / count).astype(sums.U.dtype) for x in sums))

@@ -40,7 +40,7 @@ def by_cholesky(train: Moments, test: Moments, sizes: tuple[int, ...], lams: Arr
             Y = jnp.where((jnp.arange(room) < size)[:, None], forward[:room], 0)
             B, inverse_norm = back_substitute(factor[:room, :room], Y)
             # At the optimum, BᵀUB = BᵀV − λBᵀB and BᵀV = YᵀY.
-            loss = 1 - ((Y[:, :d] ** 2).sum() + lam * (B**2).sum()) / d
+            loss = train.noise_power - ((Y[:, :d] ** 2).sum() + lam * (B**2).sum()) / d
             regular = (size <= factored) & is_regular(train.U, size, inverse_norm)
             return Fit(test.leading(room).loss(B), loss, regular)
 
@@ -51,7 +51,7 @@ def by_cholesky(train: Moments, test: Moments, sizes: tuple[int, ...], lams: Arr
 
 def factorise(train: Moments, lam: Array, sizes: tuple[int, ...]) -> tuple[Array, Array, Array]:
     """L with LLᵀ = U + λ, the largest size that it holds for, and L⁻¹ times V and a probe."""
-    shifted = with_diagonal(train.U, jnp.diag(train.U) + lam.astype(train.U.dtype))
+    shifted = with_diagonal(train.U, jnp.diagonal(train.U) + lam.astype(train.U.dtype))
     factor, factored = leading_cholesky(shifted, sizes)
     probe = Stream(np.uint64(0)).normal(len(factor)).astype(factor.dtype)
     sides = jnp.column_stack([train.V, probe])
@@ -66,7 +66,7 @@ def back_substitute(factor: Array, forward: Array) -> tuple[Array, Array]:
 
 def is_regular(U: Array, size: Any, inverse_norm: Array) -> Array:
     """Whether the rounding of U changes B by less than about 1%."""
-    typical_entry = jnp.where(jnp.arange(len(U)) < size, jnp.diag(U), 0).sum() / size
+    typical_entry = jnp.where(jnp.arange(len(U)) < size, jnp.diagonal(U), 0).sum() / size
     return jnp.finfo(U.dtype).eps * typical_entry * inverse_norm < 1e-2
 
 
@@ -77,7 +77,7 @@ def by_eigenvectors(
     d = train.V.shape[1]
 
     def at_size(room: int, size: Array) -> Fit:
-        (U, V), (test_U, test_V) = train.leading(room), test.leading(room)
+        (U, V, _), (test_U, test_V, _) = train.leading(room), test.leading(room)
         # The filler's eigenvalues are distinct, for derivatives, and negative, so they come first.
         filler = -jax.lax.stop_gradient(U[0, 0]) * np.linspace(1, 2, room)
         values, vectors = jnp.linalg.eigh(leading_block(U, size, filler), symmetrize_input=False)
@@ -89,8 +89,8 @@ def by_eigenvectors(
         def at_ridge(ridge: tuple[Array, Array]) -> Fit:
             gains = jnp.where(jnp.arange(room) < room - size, 0, _flow_gains(values, *ridge))
             return Fit(
-                1 + gains @ (couplings @ gains - 2 * overlaps) / d,
-                1 + (gains * (values * gains - 2)) @ (Y**2).sum(1) / d,
+                test.noise_power + gains @ (couplings @ gains - 2 * overlaps) / d,
+                train.noise_power + (gains * (values * gains - 2)) @ (Y**2).sum(1) / d,
                 is_regular(U, size, jnp.linalg.norm(jax.lax.stop_gradient(gains))),
             )
 

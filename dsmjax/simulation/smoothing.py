@@ -37,28 +37,29 @@ class ClosedForm(NamedTuple):
 class Table(NamedTuple):
     edges: Array
     norm_range: Array
-    values: Array  # Chebyshev degree × (mean, higher…, variance) × panel × power
+    values: Array  # Chebyshev degree × (mean, higher…, variance) × power × panel
     errors: Array  # Of the mean, per panel.
 
     def at(self, centres: Array, norms: Array, order: int) -> tuple[Expansion, Array]:
-        """The expansions at `centres` (features × samples), and an estimate of their error."""
+        """As for `ClosedForm`, but `order` is the one that the table was made for."""
         low, high = self.norm_range
         scaled = (2 * norms - low - high) / (high - low)
         basis = [jnp.ones_like(scaled), scaled]
         while len(basis) < len(self.values):
             basis.append(2 * scaled * basis[-1] - basis[-2])
-        by_row = jnp.einsum("ci,ckjq->kijq", jnp.stack(basis), self.values[:, : order + 2])
+        by_row = jnp.einsum("ci,ckqj->kqij", jnp.stack(basis), self.values)
 
         # XLA makes one vectorised pass of this sum, and is far slower at `searchsorted`.
         panel = sum((centres > edge).astype(np.int32) for edge in self.edges[1:-1])
+        panel = jax.lax.optimization_barrier(panel)
         left, right = _pick(self.edges, panel), _pick(self.edges[1:], panel)
         x = jnp.clip((2 * centres - left - right) / (right - left), -1, 1)
-        start = (jnp.arange(len(norms))[:, None] * by_row.shape[2] + panel) * len(_NODES)
+        place = jnp.arange(len(norms), dtype=np.int32)[:, None] * by_row.shape[-1] + panel
 
         def interpolate(powers: Array) -> Array:
             value = 0.0
             for degree in reversed(range(len(_NODES))):
-                value = value * x + _pick(powers.ravel(), start + degree)
+                value = value * x + _pick(powers[degree].ravel(), place)
             return jnp.asarray(value)
 
         parts = jax.lax.map(interpolate, by_row)
@@ -102,6 +103,6 @@ def smoother(activation: Nonlinearity, root_h: Array, d: int, order: int) -> Smo
     finite = jnp.isfinite(values).all((0, 1, 3))
     values = jnp.where(finite[None, None, :, None], values, 0)
     to_chebyshev = np.linalg.inv(np.polynomial.chebyshev.chebvander(nodes, len(nodes) - 1))
-    values = jnp.einsum("cs,skjn,qn->ckjq", to_chebyshev, values, _TO_POWERS)
-    last_term = jnp.abs(values[0, 0, :, -1]) / 2 ** (len(_NODES) - 2)
+    values = jnp.einsum("cs,skjn,qn->ckqj", to_chebyshev, values, _TO_POWERS)
+    last_term = jnp.abs(values[0, 0, -1]) / 2 ** (len(_NODES) - 2)
     return Table(edges, jnp.array([low, high]), values, jnp.where(finite, last_term, jnp.inf))
