@@ -18,10 +18,12 @@ Objective = Callable[[np.ndarray], tuple[Any, Any]]  # Returns the value and the
 _TOLERANCE = 1e-5  # On the gradient, and on how near a point must be for its gradient to count.
 _LEVEL = 1e-7  # A nearby point whose value differs by more is beyond a jump.
 _ROUNDING = 1e-12
+_FIRST_STEP = 0.05
 _MOST_STEPS = 200
 _MOST_TRIALS = 40
 
-_LBFGS = optax.scale_by_lbfgs()
+# A long memory and no rescaling make this nearly BFGS, which can follow a kink to its lowest point.
+_LBFGS = optax.scale_by_lbfgs(memory_size=50, scale_init_precond=False)
 _precondition = jax.jit(_LBFGS.update)
 
 
@@ -83,9 +85,9 @@ class _Search:
 
     def descend(self, here: _Point) -> _Point:
         """L-BFGS in the coordinates that no bound holds, begun afresh when those change."""
-        memory = free = None
+        memory, free = None, np.ones(len(here.x), bool)
         for _ in range(_MOST_STEPS):
-            if self.is_stationary(here):
+            if self.is_stationary(here) or here.value == math.inf:
                 there = self.try_bounds(here)
                 if there is here:
                     break
@@ -96,7 +98,8 @@ class _Search:
             memory = _LBFGS.init(here.x) if is_fresh else memory
             uphill, memory = _precondition(-here.downhill, memory, here.x)
             # Without curvature to go by, a long step would jump out of this valley.
-            there = self.line_search(here, -np.asarray(uphill) * (0.05 if is_fresh else 1))
+            length = _FIRST_STEP / np.abs(here.downhill).max() if is_fresh else 1.0
+            there = self.line_search(here, -length * np.asarray(uphill))
             if there is here:
                 if is_fresh:
                     break

@@ -104,7 +104,8 @@ def best_design(
         (_, (value, status)), _ = assess(found.x)
         x = np.where(status == 0, found.x, np.nan)
         on_bound = _split(box, (x == 0) | (x == 1))
-        return Design(_parameters(box, x), value, on_bound, *found[2:], status)
+        converged, evaluations = jnp.asarray(found.converged), jnp.asarray(found.evaluations)
+        return Design(_parameters(box, x), value, on_bound, converged, evaluations, status)
 
     shape, each = settings.one_by_one()
     if not each:

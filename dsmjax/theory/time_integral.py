@@ -101,7 +101,8 @@ def _kl_bound(
         integral += _exact_antiderivative(early, numbers["t_min"], numbers["psi_D"])
     integral = stand_in(~(integral < 0), integral, 0.0)  # Only rounding can make it negative.
     start = jnp.broadcast_to(-_log_h(numbers["t_max"]) / 2, status.shape)
-    return KLBound(*(flag(status == 0, x) for x in (integral + start, integral, start)), status)
+    integral, start = flag(status == 0, integral), flag(status == 0, start)
+    return KLBound(integral + start, integral, start, status)
 
 
 def _integrate(
