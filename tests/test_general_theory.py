@@ -43,7 +43,7 @@ def test_no_failure_for_any_m_and_hard_spectra(activation):
 
 def test_large_m_and_d_approach_the_limit_at_first_order():
     data = dj.HiddenManifold(0.3)
-    limit = dj.learning_curve(data, "relu", **AT).test
+    limit = dj.learning_curve(data, "relu", **AT).test[None]
     for name in ("m", "d"):
         sizes = np.array([[1e7], [1e8], [math.inf]])
         gaps = dj.learning_curve(data, "relu", **AT, **{name: sizes}).test - limit
@@ -126,3 +126,11 @@ def test_finite_size_theory_is_differentiable_in_d():
 
     difference = (test_error(100.01)[0] - test_error(99.99)[0]) / 0.02
     assert_allclose(test_error(100.0)[1], difference, rtol=1e-7)
+
+
+@pytest.mark.parametrize(("activation", "d", "seeds"), [("relu", 40, 16), ("tanh", 20, 64)])
+def test_finite_size_theory_closes_most_of_the_gap_to_simulation(activation, d, seeds):
+    data, at = dj.HiddenManifold(0.5), dict(t=0.02, psi_n=6.0, psi_p=[4.0, 8.0, 16.0], lam=1e-3)
+    simulated = dj.simulate(data, activation, d=d, key=0, seeds=seeds, **at).mean.test
+    limit, finite = (dj.learning_curve(data, activation, d=x, **at).test for x in (math.inf, d))
+    assert (abs(finite - simulated) < abs(limit - simulated) / 2).all()

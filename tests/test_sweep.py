@@ -135,7 +135,7 @@ def spy(*arguments):
     used.update(values["test"].devices())
     return values
 curve_stage._errors = spy
-result = dj.sweep(dj.HiddenManifold(0.3), "relu", t=0.1, psi_n=4, psi_p=np.full(10**5, 9.0), lam=1e-3)
+result = dj.sweep(dj.Gaussian(), "relu", t=0.1, psi_n=4, psi_p=np.full(10**5, 9.0), lam=1e-3)
 assert len(used) == 2 and np.ptp(result.test.values) == 0
 """
     flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}

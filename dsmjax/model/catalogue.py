@@ -3,7 +3,7 @@
 import ast
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -28,7 +28,7 @@ _MOST_COEFFICIENTS = 21  # Higher degrees have their weight beyond the quadratur
 
 
 def nonlinearity(
-    f: NonlinearityLike, *, kinks: ArrayLike | list[Any] = (), raw_scale: bool = False
+    f: NonlinearityLike, *, kinks: ArrayLike | Sequence[Any] = (), raw_scale: bool = False
 ) -> Nonlinearity:
     """Standardise a function, for use as an activation or a fold.
 
@@ -69,13 +69,13 @@ def hermite(coefficients: ArrayLike | list[Any]) -> Nonlinearity:
 
 def quadratic_fold(power: ArrayLike) -> Nonlinearity:
     """√(1 − power)·x + √power·(x² − 1)/√2. The paper's folded manifold has power 0.05."""
-    name, power, status = _parameter("quadratic_fold", "power", power)
-    xp = power.__array_namespace__()
-    fold = _series(name, xp.stack([0 * power, (1 - power) ** 0.5, power**0.5]), status)
+    name, share, status = _parameter("quadratic_fold", "power", power)
+    xp = share.__array_namespace__()
+    fold = _series(name, xp.stack([0 * share, (1 - share) ** 0.5, share**0.5]), status)
     # Set from the powers themselves, because their roots have no derivative at 0 and 1.
     pure = _series(name, np.eye(3)[2]).kernel
-    kernel = pure.scaled(power)._replace(
-        powers=xp.stack([1 - power, power, power, 0 * power]), status=status
+    kernel = pure.scaled(share)._replace(
+        powers=xp.stack([1 - share, share, share, 0 * share]), status=status
     )
     return eqx.tree_at(lambda f: f.kernel, fold, kernel)
 

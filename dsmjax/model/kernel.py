@@ -43,7 +43,7 @@ class Kernel(NamedTuple):
     def variances(self, a2: Array, h: Array) -> tuple[Array, Array]:
         """v² and s²."""
         root_h = jnp.sqrt(h)
-        panel = sum((root_h > edge).astype(np.int32) for edge in _EDGES[1:-1])
+        panel = jnp.asarray(sum((root_h > edge).astype(np.int32) for edge in _EDGES[1:-1]))
         left, width = (look_up(x, panel) for x in (_EDGES, np.diff(_EDGES)))
         x = 2 * (root_h - left) / width - 1
         signal, noise = (jnp.abs(piecewise_polynomial(part, panel, x)) for part in self.table)

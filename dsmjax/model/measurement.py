@@ -109,7 +109,7 @@ def _measure(function: Partial, kinks: Array, edge_count: int) -> Measurement:
         return (polynomial, following, rest - coefficient * polynomial), coefficient
 
     start = (jnp.zeros_like(x), jnp.ones_like(x), values)
-    (_, _, rest), hermite = jax.lax.scan(project, start, np.arange(TERMS, dtype=float))
+    (_, _, rest), hermite = jax.lax.scan(project, start, jnp.arange(TERMS, dtype=float))
 
     def by_quadrature() -> Array:
         def remainder(u: Array) -> Array:

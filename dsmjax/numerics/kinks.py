@@ -81,7 +81,7 @@ def find_kinks(switches: Callable[[Array], Array], capacity: int) -> Array:
 
     The points move with the function's parameters, so derivatives of a jump come out right.
     """
-    positive = jax.vmap(switches)(_SCAN) > 0
+    positive = jax.vmap(switches)(jnp.asarray(_SCAN)) > 0
     flips = positive[:-1] != positive[1:]
     cells, which = jnp.nonzero(flips, size=capacity)
 

@@ -50,7 +50,8 @@ def find_root(equations: Equations, start: Unknowns, parameters: Any) -> tuple[U
     def unfinished(state: tuple[Array, Unknowns, Array]) -> Array:
         return (state[0] < _MOST_STEPS) & jnp.any(state[2] > _TOLERANCE)
 
-    _, root, length = jax.lax.while_loop(unfinished, step, (0, start, jnp.ones(start[0].shape)))
+    first = jnp.zeros((), int), start, jnp.ones(start[0].shape)
+    _, root, length = jax.lax.while_loop(unfinished, step, first)
     return root, length <= _TOLERANCE
 
 

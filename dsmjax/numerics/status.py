@@ -34,8 +34,8 @@ _MESSAGES = {
     Status.BAD_INPUT: "a traced input is NaN or not allowed; call without jit to see which",
     Status.NOT_CONVERGED: "the iteration did not converge; try a larger lam or milder ratios",
     Status.UNRESOLVED: (
-        "the quadrature cannot resolve the nonlinearity; "
-        "list its kinks with nonlinearity(f, kinks=[...]), or smooth it"
+        "the quadrature cannot resolve the nonlinearity; make it less steep or oscillating, "
+        "or list any kinks with nonlinearity(f, kinks=[...])"
     ),
     Status.OUT_OF_RANGE: "too far outside the supported range to be accurate in float64",
     Status.SINGULAR: "the matrix is singular to working precision; use a larger lam",

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..atomic import PARTIAL, replacing
 from .grid import Stage
+from .provenance import differences
 
 _MANIFEST = "sweep.json"
 
@@ -38,8 +39,7 @@ class Checkpoint:
             saved = dict(json.loads(manifest.read_bytes()))
         except (TypeError, ValueError):
             raise ValueError(f"{manifest} is damaged; choose another checkpoint folder") from None
-        changed = [name for name in wanted | saved if wanted.get(name) != saved.get(name)]
-        if changed:
+        if changed := differences(wanted, saved):
             raise ValueError(
                 f"checkpoint {self._folder} is of a sweep with another {', '.join(changed)}; "
                 "rerun that sweep, or choose another folder"

@@ -179,7 +179,7 @@ def _simulation(
         raise ValueError("seeds needs sim_d, the dimension at which to simulate")
     seeds, sim_d = whole_number("seeds", seeds), whole_number("sim_d", sim_d)
     numbers = {name: axis for name, axis in axes.items() if name != "d"}
-    grid = dict(zip(numbers, np.ix_(*numbers.values()), strict=True))
+    grid: dict[str, Any] = dict(zip(numbers, np.ix_(*numbers.values()), strict=True))
     at = with_psi_D(data, grid.pop("psi_D", None))
     check_simulation(at, activation, d=sim_d, seeds=seeds, **grid)
     stage = simulation_stage(data, activation, axes, seeds, {"d": sim_d, "key": key})

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from .. import __version__
@@ -58,7 +59,7 @@ def _source(function: Any) -> str | None:
 
 def describe_key(key: Any) -> dict[str, Any]:
     as_stream(key)  # Refuses anything but one key.
-    if np.ndim(key) == 0 and not jax.dtypes.issubdtype(jax.typeof(key).dtype, jax.dtypes.prng_key):
+    if np.ndim(key) == 0 and not jnp.issubdtype(jax.typeof(key).dtype, jax.dtypes.prng_key):
         key = jax.random.key(key)
     return {
         "key_data": np.asarray(jax.random.key_data(key)),
@@ -68,7 +69,7 @@ def describe_key(key: Any) -> dict[str, Any]:
 
 def rebuild_key(attrs: Mapping[str, Any]) -> jax.Array:
     return jax.random.wrap_key_data(
-        np.asarray(attrs["key_data"], np.uint32), impl=attrs["key_kind"]
+        jnp.asarray(attrs["key_data"], np.uint32), impl=attrs["key_kind"]
     )
 
 
@@ -90,8 +91,9 @@ def rebuild(
         else:
             data = HiddenManifold(1.0, attrs["fold"])  # The coordinates hold its psi_D.
     activation = nonlinearity(activation)
-    saved, given = identity(attrs), identity(describe(data, activation))
-    if changed := [n for n in given if n != "format_version" and given[n] != saved.get(n)]:
+    given = describe(data, activation)
+    saved = {name: attrs.get(name) for name in given} | {"format_version": FORMAT_VERSION}
+    if changed := differences(identity(saved), identity(given)):
         raise ValueError(f"the saved sweep has another {', '.join(changed)}")
     return data, activation
 
@@ -111,19 +113,30 @@ def digest(values: Any) -> str:
 
 
 def identity(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """`attrs` in a form that JSON holds, and that is equal only for the same computation."""
-    return {
-        name: _comparable(name, value)
-        for name, value in attrs.items()
-        if not name.endswith("_source")
-    }
+    """`attrs` in a form that JSON holds, with long lists of given numbers as their digests."""
+
+    def plain(name: str, value: Any) -> Any:
+        if not isinstance(value, np.ndarray | np.generic):
+            return value
+        if value.size == 1:  # NetCDF reads a list of one back as a number.
+            return value.item()
+        return value.tolist() if _is_computed(name) else digest(value)
+
+    return {name: plain(name, x) for name, x in attrs.items() if not name.endswith("_source")}
 
 
-def _comparable(name: str, value: Any) -> Any:
-    if not isinstance(value, np.ndarray | np.generic):
-        return value
-    if name.endswith("_hermite") or name in ("eigenvalues", "weights"):
-        # Computed numbers, whose last bits can differ between machines.
-        value = np.round(value, 12) + 0.0
-    # NetCDF reads a list of one back as a number, so the shape is left out.
-    return value.item() if value.size == 1 else digest(value)
+def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
+    """The names in which two identities differ."""
+
+    def is_same(name: str) -> bool:
+        a, b = first.get(name), second.get(name)
+        if _is_computed(name) and isinstance(a, list) and isinstance(b, list) and len(a) == len(b):
+            return np.allclose(a, b, rtol=1e-12, atol=1e-14)
+        return a == b
+
+    return [name for name in {**first, **second} if not is_same(name)]
+
+
+def _is_computed(name: str) -> bool:
+    """Whether these numbers' last bits can differ from one machine to another."""
+    return name.endswith("_hermite") or name in ("eigenvalues", "weights")
