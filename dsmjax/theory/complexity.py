@@ -160,7 +160,8 @@ def _differentiable(psi_n: Array, curve: _Curve) -> Array:
 def _crossing_equation(x: Unknowns, parameters: tuple[_Curve, Array]) -> list[tuple[Array, float]]:
     (model, points, allowed), exists = parameters
     test, _, _ = solve_test(model, points, psi_n=x[0][:, None])
-    return [(jnp.where(exists, (test / allowed[None]).max(1), x[0]), 1.0)]
+    worst = (jnp.where(exists[:, None], test, 1.0) / allowed[None]).max(1)
+    return [(jnp.where(exists, worst, x[0]), 1.0)]
 
 
 def _limit_equation(x: Unknowns, curve: _Curve) -> list[tuple[Array, Array]]:

@@ -103,9 +103,14 @@ def best_design(
         found = minimise(objective, size, samples, starts)
         (_, (value, status)), _ = assess(found.x)
         x = np.where(status == 0, found.x, np.nan)
-        on_bound = _split(box, (x == 0) | (x == 1))
-        converged, evaluations = jnp.asarray(found.converged), jnp.asarray(found.evaluations)
-        return Design(_parameters(box, x), value, on_bound, converged, evaluations, status)
+        return Design(
+            parameters=_parameters(box, x),
+            value=value,
+            on_bound=_split(box, (x == 0) | (x == 1)),
+            converged=jnp.asarray(found.converged),
+            evaluations=jnp.asarray(found.evaluations),
+            status=status,
+        )
 
     shape, each = settings.one_by_one()
     if not each:

@@ -92,7 +92,7 @@ def _search(model: Model, points: Points) -> tuple[Array, Array, Array, Array]:
     ok, on_bound = status == 0, least.at_low | least.at_high
     bound = jnp.where(least.at_low, low, high)
     root = jnp.where(ok, least.x, 0.0), jnp.where(ok, least.value, 1.0)
-    log_lam, test = implicit(_optimality, root, (model, points, bound, ok & ~on_bound))
+    log_lam, test = implicit(_optimality, root, (model, points, bound, ok, ok & ~on_bound))
     lam = jnp.where(on_bound, bound, jnp.exp(log_lam))
     return flag(ok, lam), flag(ok, test), ok & on_bound, status
 
@@ -106,7 +106,7 @@ def _test_and_slope(model: Model, points: Points, log_lam: Array) -> tuple[Array
 
 def _optimality(x: Unknowns, parameters: Any) -> list[tuple[Array, Array]]:
     """What fixes log λ and the error, and so gives them their derivatives."""
-    (log_lam, least), (model, points, bound, is_inside) = x, parameters
+    (log_lam, least), (model, points, bound, ok, is_inside) = x, parameters
     test, slope = _test_and_slope(model, points, log_lam)
     held = jnp.where(is_inside, slope, log_lam), jnp.where(is_inside, 0, jnp.log(bound))
-    return [held, (least, test)]
+    return [held, (least, jnp.where(ok, test, 1.0))]
