@@ -34,4 +34,4 @@ def step_weights(stretch: Array) -> Array:
     and under 1e-8 from 0.45 to 1.25, so one set of values of F serves all the times nearby.
     """
     measure = _TANGENT / (1j * _COUNT * NODES)
-    return measure[:, None] * jnp.exp(NODES[:, None] * stretch[None])
+    return jnp.exp(NODES[:, None] * stretch[None]) * measure[:, None]

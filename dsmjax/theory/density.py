@@ -87,4 +87,5 @@ def _density_at(model: Model, points: Points) -> EigenvalueDensity:
     before, last = -reciprocal(states.omega[-2:]).imag
     # Off the support, Im g halves with the angle. On it, Im g has reached its limit.
     density = jnp.where(is_above & (last > 0.7 * before), last / (np.pi * psi_p), 0)
-    return EigenvalueDensity(*(flag(status == 0, x) for x in (density, atom, atom_weight)), status)
+    density, atom, atom_weight = (flag(status == 0, x) for x in (density, atom, atom_weight))
+    return EigenvalueDensity(density, atom, atom_weight, status)

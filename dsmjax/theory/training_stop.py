@@ -60,7 +60,7 @@ def best_stopping_time(
     psi_p: ArrayLike,
     lam: ArrayLike,
 ) -> StoppingTime:
-    """The `tau` at which `training_curve` has its least test error, and so its least score error."""
+    """The `tau` at which `training_curve` has its least test error, and least score error."""
     model, arrays = prepare(data, activation, t=t, psi_n=psi_n, psi_p=psi_p, lam=lam)
     tau, test, train, status = _best(model, arrays)
     return StoppingTime(tau, test, train, status, scores_of(data, test, status, arrays["t"]))
