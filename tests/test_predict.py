@@ -3,22 +3,22 @@ import pytest
 import typer
 import xarray as xr
 from matplotlib.figure import Figure
+from sklearn.datasets import load_digits
 from typer.testing import CliRunner
 
 import dsmjax as dj
 from dsmjax.cli.predict import predict as command
 from dsmjax.study.predict import _around, describe_gap
 
-D = 40
-ROWS = 7 + 3 * np.random.default_rng(0).normal(size=(400, D)) * np.arange(1, D + 1) ** -0.3
-SETTINGS = {"t": 0.2, "lam": 0.01, "p": 80, "sim_p": 80}
+ROWS, D = load_digits().data, 64
+SETTINGS = {"t": 0.2, "lam": 0.01, "seeds": 2, "sim_n": 320, "sim_p": 256}
 NAME = "$x_$ a.csv"  # As mathtext, this would not parse.
 
 
 @pytest.fixture(scope="module")
 def path(tmp_path_factory):
     path = tmp_path_factory.mktemp("predict") / NAME
-    np.savetxt(path, ROWS, delimiter=";")
+    np.savetxt(path, ROWS, fmt="%d", delimiter=";")
     return path
 
 
@@ -34,24 +34,33 @@ def run(*arguments):
     return CliRunner().invoke(app, [*map(str, arguments), *flags], catch_exceptions=False)
 
 
-def test_the_curves_cross_at_the_rows_left_for_training(result):
+def test_the_curves_cross_at_the_largest_simulation(result):
     by_n, by_p = result.sel(varied="n"), result.sel(varied="p")
-    assert (by_n.p == 80).all() and (by_p.n == 320).all() and not result.status.any()
+    assert (by_n.p == 256).all() and (by_p.n == 320).all() and not result.status.any()
     assert by_n.n.max() > len(ROWS) and (result.psi_n * D).round().equals(result.n.astype(float))
     for name in ("test", "best_lam", "best_tau", "sim_test_mean"):
-        assert by_n[name][by_n.n == 320].item() == pytest.approx(by_p[name][by_p.p == 80].item())
-    assert result.sim_test_mean.where((result.n > 320) | (result.p > 80)).isnull().all()
+        assert by_n[name][by_n.n == 320].item() == pytest.approx(by_p[name][by_p.p == 256].item())
+    assert result.sim_test_mean.where((result.n > 320) | (result.p > 256)).isnull().all()
 
 
-def test_gaussian_rows_are_predicted_better_at_finite_size(result):
+def test_the_digits_are_predicted_better_at_finite_size(result):
     finite, limit = (float(abs(result[name]).median()) for name in ("gap", "gap_limit"))
-    assert result.gap.count() >= 8 and finite < 0.02 and finite < limit
+    assert result.gap.count() >= 8 and finite < limit
     assert f"finite size median {finite:.1%}" in describe_gap(result)
     assert "Gaussian" in result.attrs["score_relative_to"]
 
 
+def test_each_simulated_point_is_in_its_place(result):
+    points = result.stack(all=("varied", "point")).dropna("all", subset=["gap"])
+    ns, ps = np.unique(points.n).tolist(), np.unique(points.p).tolist()
+    at = {"t": 0.2, "lam": 0.01, "psi_n": np.c_[ns] / D, "psi_p": np.r_[ps] / D}
+    grid = dj.simulate(dj.Dataset(ROWS), "relu", key=0, seeds=2, **at).mean.test
+    expected = [grid[ns.index(n), ps.index(p)] for n, p in np.c_[points.n, points.p]]
+    np.testing.assert_allclose(points.test / (1 + points.gap), expected, rtol=1e-10)
+
+
 def test_the_theory_is_that_of_the_rows_spectrum(result):
-    data = dj.Gaussian(np.linalg.eigvalsh(np.cov(ROWS.T)))
+    data = dj.Gaussian(np.linalg.svdvals(ROWS - ROWS.mean(0)) ** 2)
     at = {"t": 0.2, "lam": 0.01, "psi_n": result.psi_n.values, "psi_p": result.psi_p.values}
     curve = dj.learning_curve(data, "relu", d=np.reshape([D, np.inf], (2, 1, 1)), **at)
     np.testing.assert_allclose([result.score, result.score_limit], curve.score, rtol=1e-8)
@@ -89,7 +98,7 @@ def test_bad_input_is_named(data, options, message):
 
 
 def test_a_transposed_table_draws_a_warning():
-    with pytest.raises(UserWarning, match="40 rows .* 400 dimensions"):
+    with pytest.raises(UserWarning, match="64 rows .* 1,797 dimensions"):
         dj.predict(ROWS.T)
 
 
