@@ -12,7 +12,7 @@ from ..model.data import AbstractData, HiddenManifold, check_data
 from ..model.schedule import signal_and_noise
 from ..model.spectra import MarchenkoPastur, Spectrum
 from ..numerics.status import AbstractResult, Status, first_failure, flag, unless
-from .replica import maximise
+from .replica import Maximum, maximise
 from .replica_fold import Fold
 
 
@@ -38,7 +38,9 @@ def exact_score(data: AbstractData, *, t: ArrayLike) -> ExactScore:
     """The exact score's test error at time `t`, which broadcasts with the data's `psi_D`."""
     arrays = check(t=t, **check_data(data).ratios)
     if isinstance(data, HiddenManifold) and data.is_folded:
-        return _folded(Fold.of(data.fold), arrays)
+        safe, valid = jax.jit(sanitise)(arrays)
+        found = maximise(Fold.of(data.fold), safe["t"], safe["psi_D"])
+        return _folded(found, data.fold.status, valid)
     return _gaussian(data.spectrum, data.status, arrays)
 
 
@@ -66,10 +68,8 @@ def _gaussian(spectrum: Spectrum, status: Any, arrays: dict[str, Any]) -> ExactS
 
 
 @jax.jit
-def _folded(fold: Fold, arrays: dict[str, Any]) -> ExactScore:
-    safe, valid = sanitise(arrays)
-    found = maximise(fold, safe["t"], safe["psi_D"])
-    status = first_failure(fold.kernel.status, unless(valid, Status.BAD_INPUT), found.status)
+def _folded(found: Maximum, fold_status: Array, valid: Array) -> ExactScore:
+    status = first_failure(fold_status, unless(valid, Status.BAD_INPUT), found.status)
     return _flagged(status, found.test, found.overlap, found.free_energy)
 
 

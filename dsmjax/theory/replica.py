@@ -4,7 +4,9 @@ f(q) = q/2 + ½ log(1 − q) + Ψ(q)/ψ_D has the slope (E[E[w | Y, V]²] − ψ
 Only the table of the channel's averages is costly, and it does not depend on ψ_D.
 """
 
-from typing import NamedTuple
+import math
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +17,7 @@ from jax.lax import stop_gradient
 from ..model.schedule import signal_and_noise
 from ..numerics.bracket import find_root
 from ..numerics.pointwise import pointwise
-from ..numerics.status import Status, first_failure, unless
+from ..numerics.status import Status, first_failure, is_traced, unless
 from .replica_fold import Fold, survey
 from .replica_table import Panel, Table, tabulate
 
@@ -55,30 +57,65 @@ class _Peak(NamedTuple):
 
 def maximise(fold: Fold, t: Array, psi_D: Array) -> Maximum:
     """The maximum at each point of `t` and `psi_D`, broadcast. Failed points hold zeros."""
+    solve = _in_one_loop if is_traced((fold, t, psi_D)) else _time_by_time
+    return solve(fold, t, psi_D)
+
+
+@jax.jit
+def _in_one_loop(fold: Fold, t: Array, psi_D: Array) -> Maximum:
     t, psi_D = jnp.broadcast_arrays(t, psi_D)
-    rows = _solve((t.ravel(), psi_D.ravel()), fold) if t.size else jnp.zeros((0, 4))
-    found = Maximum(*(column.reshape(t.shape) for column in rows.T))
+    columns = t.ravel(), psi_D.ravel()
+    return _unpacked(_differentiable_solve(columns, fold) if t.size else jnp.zeros((0, 4)), t.shape)
+
+
+def _time_by_time(fold: Fold, t: Any, psi_D: Any) -> Maximum:
+    """Each time is a call of its own, so that all cores work and all shapes share one program."""
+    t, psi_D = np.broadcast_arrays(t, psi_D)
+    times, ratios, rows = t.ravel(), psi_D.ravel(), np.zeros((t.size, 4))
+
+    def solve(points: np.ndarray) -> None:
+        size = 16 ** max(2, math.ceil(len(points).bit_length() / 4))  # 256, 4096, …
+        columns = np.full((2, size), np.nan)
+        columns[:, : len(points)] = times[points], ratios[points]
+        rows[points] = np.asarray(_solve(tuple(columns), fold))[: len(points)]
+
+    order = np.argsort(times)  # The slow times go first, and the quick ones fill the gaps.
+    groups = np.split(order, np.unique(times[order], return_index=True)[1])[1:]
+    with ThreadPoolExecutor() as pool:
+        uses_threads = len(groups) > 1 and jax.default_backend() == "cpu"
+        list((pool.map if uses_threads else map)(solve, groups))
+    return _unpacked(rows, t.shape)
+
+
+def _unpacked(rows: Any, shape: tuple[int, ...]) -> Maximum:
+    found = Maximum(*(column.reshape(shape) for column in rows.T))
     return found._replace(status=found.status.astype(np.int8))
 
 
-@pointwise
 @jax.jit
 def _solve(columns: tuple[Array, ...], fold: Fold) -> Array:
-    """Rows of `Maximum`. In sorted order, the first point at each time needs the longest table."""
+    """Rows of `Maximum`, skipping the padding, whose t is NaN.
+
+    In sorted order, the first point at each time needs the longest table.
+    """
 
     def at_time(t: Array, psi_D: Array) -> _Time:
         profile = survey(fold, jnp.exp(-t) / jnp.sqrt(signal_and_noise(t)[1]))
         return _scanned(t, tabulate(profile, psi_D), profile.is_affordable)
 
-    def visit(time: _Time, point: tuple[Array, ...]) -> tuple[_Time, Array]:
-        t, psi_D = point
+    def visit(i: Array, state: tuple[_Time, Array]) -> tuple[_Time, Array]:
+        time, rows = state
+        t, psi_D = (column[order[i]] for column in columns)
         time = jax.lax.cond(t == time.t, lambda: time, lambda: at_time(t, psi_D))
-        return time, jnp.stack(_global_maximum(time, psi_D))
+        return time, rows.at[order[i]].set(jnp.stack(_global_maximum(time, psi_D)))
 
     order = jnp.lexsort(stop_gradient(columns[::-1]))
     no_time = _scanned(jnp.array(np.nan, float), Table.empty(), jnp.array(False))
-    _, rows = jax.lax.scan(visit, no_time, tuple(column[order] for column in columns))
-    return jnp.zeros_like(rows).at[order].set(rows)
+    start = no_time, jnp.zeros((len(order), len(Maximum._fields)))
+    return jax.lax.fori_loop(0, (~jnp.isnan(columns[0])).sum(), visit, start)[1]
+
+
+_differentiable_solve = pointwise(_solve)
 
 
 def _scanned(t: Array, table: Table, is_affordable: Array) -> _Time:
@@ -108,7 +145,7 @@ def _global_maximum(time: _Time, psi_D: Array) -> Maximum:
 def _highest_peak(time: _Time, psi_D: Array) -> _Peak:
     """Refine every cell of the scan in which f stops rising, and keep the best."""
     cells = np.arange(len(time.depths))
-    rises = (time.explained > psi_D * time.overlaps) | (cells == 0)  # f′(0) ≥ 0, rounding aside.
+    rises = (time.explained > psi_D * time.overlaps) | (cells == 0)  # Tables start where f′ ≥ 0.
     has_peak = rises & ~jnp.append(rises[1:], False)
 
     def next_cell(after: Array | int) -> Array:

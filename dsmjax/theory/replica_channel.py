@@ -7,6 +7,7 @@ They are triple integrals, and each variable has the rule that suits it:
     u   Gauss–Legendre panels, only where both the prior and the likelihood have weight.
 
 Nearby values of V share their nodes in u and y, which makes the sum over u a matrix product.
+Those two rules serve only the values of V at which the far cheaper `local_averages` fails.
 """
 
 from typing import NamedTuple
@@ -20,18 +21,12 @@ from jax.lax import stop_gradient
 from ..numerics.marching import integrate
 from ..numerics.quadrature import panel_rule
 from .replica_fold import NUDGE, RADIUS, Profile, Ruler
+from .replica_local import Averages, local_averages
 
-_V_TOLERANCE = 1e-6
+_V_TOLERANCE, _LOCAL_TOLERANCE = 1e-6, 1e-9
 _Y_STEP, _Y_BLOCK = 0.62, 40
 _U_ORDER, _SPREADS_PER_PANEL = 32, 16.0
 _NEARBY = 20.0  # In spreads. Across a wider gap, the nodes between two priors would be wasted.
-
-
-class Averages(NamedTuple):
-    explained: Array  # E[E[w | Y, V]²]
-    test: Array  # (a²/h)·E[Var(σ(u) | Y, V)]
-    log_evidence: Array  # E log P(Y/√h | V)
-    mass: Array  # 1, if the quadrature is right.
 
 
 class _Rule(NamedTuple):
@@ -69,19 +64,20 @@ def averages(profile: Profile, depth: Array, fineness: Array, shift: Array) -> A
 
     def integrand(v: Array) -> Array:
         centres, reach = root_q * v, spread * jnp.sqrt(jnp.maximum(RADIUS**2 - v**2, 0))
-        index = jnp.arange(len(v))
-        is_last = jnp.append(jnp.diff(centres) > _NEARBY * spread, True)
+        rows, error = local_averages(profile, centres, spread, shift)
+        is_smooth = (jnp.abs(centres[:, None] - profile.fold.kinks[None]) > reach[:, None]).all(1)
+        is_done = is_smooth & (_normal(v) * error < _LOCAL_TOLERANCE / fineness**6)
 
         def add_group(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            first, rows = state
-            last = jnp.where(is_last & (index >= first), index, len(v)).min()
-            group = (first <= index) & (index <= last)
+            is_done, rows = state
+            ends_group = jnp.append((jnp.diff(centres) > _NEARBY * spread) | is_done[1:], True)
+            group = ~is_done & (np.arange(len(v)) <= jnp.argmax(ends_group & ~is_done))
             low = (centres - reach).min(where=group, initial=np.inf)
             high = (centres + reach).max(where=group, initial=-np.inf)
-            return last + 1, jnp.where(group[:, None], _over_y(rule, centres, low, high), rows)
+            rows = jnp.where(group[:, None], _over_y(rule, centres, low, high), rows)
+            return is_done | group, rows
 
-        start = jnp.zeros((), int), jnp.zeros((len(v), len(Averages._fields)))
-        _, rows = jax.lax.while_loop(lambda state: state[0] < len(v), add_group, start)
+        _, rows = jax.lax.while_loop(lambda state: ~state[0].all(), add_group, (is_done, rows))
         return _normal(v)[:, None] * rows
 
     # A kink shows in V as a feature one spread wide, which wide panels could step over.

@@ -12,8 +12,9 @@ from jax import Array
 from jax.lax import stop_gradient
 from numpy.polynomial import chebyshev
 
-from .replica_channel import Averages, averages
+from .replica_channel import averages
 from .replica_fold import Profile
+from .replica_local import Averages, rising_until
 
 _NODES, _MOST_PANELS, _MOST_TRIES = 16, 32, 64
 _TOLERANCE, _WORST_KEPT = 1e-8, 1e-6
@@ -47,7 +48,7 @@ class Panel(NamedTuple):
 
 
 class Table(NamedTuple):
-    panels: Panel  # In order from depth 0. Only the first `filled` hold values.
+    panels: Panel  # In order of depth. Only the first `filled` hold values.
     filled: Array
     least_psi_D: Array  # For larger ratios, every maximum of f lies inside the table.
 
@@ -117,11 +118,10 @@ def tabulate(profile: Profile, psi_D: Array) -> Table:
             march.tries + 1,
         )
 
-    width = jnp.where(profile.has_every_piece & profile.is_affordable, _FIRST_WIDTH, 0).astype(
-        float
-    )
+    left = rising_until(profile)
+    width = jnp.where(profile.has_every_piece & profile.is_affordable, _FIRST_WIDTH + left / 2, 0)
     values = jnp.zeros((_NODES + 1, len(Averages._fields)))
-    start = _March(Table.empty(), jnp.zeros(()), width, jnp.ones(()), values, jnp.zeros((), int))
+    start = _March(Table.empty(), left, width, jnp.ones(()), values, jnp.zeros((), int))
     return jax.lax.while_loop(unfinished, try_panel, start).table
 
 
