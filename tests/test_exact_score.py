@@ -14,7 +14,9 @@ import dsmjax as dj
 from dsmjax.numerics.bracket import find_root
 from dsmjax.numerics.marching import integrate
 from dsmjax.numerics.pointwise import pointwise
+from dsmjax.theory.replica_bounds import rising_until
 from dsmjax.theory.replica_fold import Fold, survey
+from dsmjax.theory.replica_local import local_averages
 
 BATCH = 24
 FOLDS = {
@@ -136,6 +138,40 @@ def test_against_dense_quadrature(fold, kinks, psi_D, t):
     assert_close(psi_D * q, explained, atol=1e-7)
     assert_close(result.test, test, atol=1e-7)
     assert_close(result.free_energy, (q + np.log1p(-q)) / 2 + evidence / psi_D, atol=1e-7)
+
+
+def test_local_rule_is_right_wherever_it_says_so():
+    fold, gain, spread = dj.quadratic_fold(0.05), 30.0, 0.1
+    centres = np.linspace(-4, 0, 17)  # The fold turns at −3.1.
+    rows, error = jax.jit(lambda f: local_averages(survey(f, gain), centres, spread, 0.3))(
+        Fold.of(fold)
+    )
+    trusted = error < 1e-9
+    assert trusted[-1] and not trusted.all()
+
+    w, step = np.linspace(-8, 8, 161, retstep=True)
+    for centre, row in zip(centres[trusted], np.asarray(rows)[trusted], strict=True):
+        signal = gain * np.asarray(fold(centre + spread * w))
+        noise = np.arange(signal.min() - 8, signal.max() + 8, step) - signal[:, None]
+        joint = np.exp(-(w[:, None] ** 2 + noise**2) / 2) * step / (2 * np.pi)
+        p, of_w, of_z = joint.sum(0), w @ joint, (joint * noise).sum(0)
+        terms = of_w**2 / p, p - of_z**2 / p, p * np.log(p), p
+        assert_close(row, step * np.sum(terms, axis=1), atol=1e-9)
+
+
+def test_free_energy_rises_at_the_depths_that_the_table_skips():
+    t, fold = 0.02, dj.leaky_relu(0.5)
+    skipped = jax.jit(lambda f: rising_until(survey(f, np.expm1(2 * t) ** -0.5)))(Fold.of(fold))
+    assert skipped > 1
+    for q in -np.expm1(-np.linspace(0, skipped, 4)):
+        assert dense_averages(fold, [0.0], t, q)[0] > q
+
+
+def test_a_point_does_not_depend_on_the_others_in_its_call():
+    psi_D, t = np.geomspace(1, 0.01, 20), np.array([0.5, 1e-3, 0.02, 0.5])
+    grid = dj.exact_score(dj.HiddenManifold(psi_D, FOLDS["quadratic_0.05"]), t=t[:, None]).test
+    for i, j in (0, 0), (1, 7), (2, 19), (3, 17):
+        assert grid[i, j] == solve(FOLDS["quadratic_0.05"], psi_D[j], t[i]).test
 
 
 def test_against_message_passing():

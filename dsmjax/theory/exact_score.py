@@ -15,6 +15,8 @@ from ..numerics.status import AbstractResult, Status, first_failure, flag, unles
 from .replica import Maximum, maximise
 from .replica_fold import Fold
 
+_sanitise = jax.jit(sanitise)
+
 
 class ExactScore(AbstractResult):
     """What the exact score achieves.
@@ -38,7 +40,7 @@ def exact_score(data: AbstractData, *, t: ArrayLike) -> ExactScore:
     """The exact score's test error at time `t`, which broadcasts with the data's `psi_D`."""
     arrays = check(t=t, **check_data(data).ratios)
     if isinstance(data, HiddenManifold) and data.is_folded:
-        safe, valid = jax.jit(sanitise)(arrays)
+        safe, valid = _sanitise(arrays)
         found = maximise(Fold.of(data.fold), safe["t"], safe["psi_D"])
         return _folded(found, data.fold.status, valid)
     return _gaussian(data.spectrum, data.status, arrays)

@@ -4,7 +4,6 @@ f(q) = q/2 + ½ log(1 − q) + Ψ(q)/ψ_D has the slope (E[E[w | Y, V]²] − ψ
 Only the table of the channel's averages is costly, and it does not depend on ψ_D.
 """
 
-import math
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -24,7 +23,7 @@ from .replica_table import Panel, Table, tabulate
 # A point is flagged if its estimated error exceeds one of these. The overlap is allowed more,
 # because at a continuous transition its error is the square root of the table's.
 _TEST_TOLERANCE, _OVERLAP_TOLERANCE = 1e-7, 1e-4
-_SCAN_PER_PANEL = 64
+_SCAN_PER_PANEL, _BATCH = 64, 16
 
 
 class Maximum(NamedTuple):
@@ -64,20 +63,20 @@ def maximise(fold: Fold, t: Array, psi_D: Array) -> Maximum:
 @jax.jit
 def _in_one_loop(fold: Fold, t: Array, psi_D: Array) -> Maximum:
     t, psi_D = jnp.broadcast_arrays(t, psi_D)
-    columns = t.ravel(), psi_D.ravel()
-    return _unpacked(_differentiable_solve(columns, fold) if t.size else jnp.zeros((0, 4)), t.shape)
+    rows = _solve((t.ravel(), psi_D.ravel()), fold) if t.size else jnp.zeros((0, 4))
+    return _unpacked(rows, t.shape)
 
 
 def _time_by_time(fold: Fold, t: Any, psi_D: Any) -> Maximum:
-    """Each time is a call of its own, so that all cores work and all shapes share one program."""
+    """Each time is a call of its own, so that all cores work and no shape compiles anew."""
     t, psi_D = np.broadcast_arrays(t, psi_D)
-    times, ratios, rows = t.ravel(), psi_D.ravel(), np.zeros((t.size, 4))
+    times, ratios, rows = t.ravel(), psi_D.ravel(), np.zeros((t.size, len(Maximum._fields)))
 
+    @jax.enable_x64(True)  # A new thread would not inherit a scoped setting.
     def solve(points: np.ndarray) -> None:
-        size = 16 ** max(2, math.ceil(len(points).bit_length() / 4))  # 256, 4096, …
-        columns = np.full((2, size), np.nan)
-        columns[:, : len(points)] = times[points], ratios[points]
-        rows[points] = np.asarray(_solve(tuple(columns), fold))[: len(points)]
+        time = _at_time(fold, times[points[0]], ratios[points].min())
+        for batch in np.split(points, range(_BATCH, len(points), _BATCH)):
+            rows[batch] = np.asarray(_rows(time, np.resize(ratios[batch], _BATCH)))[: len(batch)]
 
     order = np.argsort(times)  # The slow times go first, and the quick ones fill the gaps.
     groups = np.split(order, np.unique(times[order], return_index=True)[1])[1:]
@@ -92,30 +91,32 @@ def _unpacked(rows: Any, shape: tuple[int, ...]) -> Maximum:
     return found._replace(status=found.status.astype(np.int8))
 
 
+@pointwise
 @jax.jit
 def _solve(columns: tuple[Array, ...], fold: Fold) -> Array:
-    """Rows of `Maximum`, skipping the padding, whose t is NaN.
+    """Rows of `Maximum`. In sorted order, the first point at each time needs the longest table."""
 
-    In sorted order, the first point at each time needs the longest table.
-    """
-
-    def at_time(t: Array, psi_D: Array) -> _Time:
-        profile = survey(fold, jnp.exp(-t) / jnp.sqrt(signal_and_noise(t)[1]))
-        return _scanned(t, tabulate(profile, psi_D), profile.is_affordable)
-
-    def visit(i: Array, state: tuple[_Time, Array]) -> tuple[_Time, Array]:
-        time, rows = state
-        t, psi_D = (column[order[i]] for column in columns)
-        time = jax.lax.cond(t == time.t, lambda: time, lambda: at_time(t, psi_D))
-        return time, rows.at[order[i]].set(jnp.stack(_global_maximum(time, psi_D)))
+    def visit(time: _Time, point: tuple[Array, ...]) -> tuple[_Time, Array]:
+        t, psi_D = point
+        time = jax.lax.cond(t == time.t, lambda: time, lambda: _at_time(fold, t, psi_D))
+        return time, jnp.stack(_global_maximum(time, psi_D))
 
     order = jnp.lexsort(stop_gradient(columns[::-1]))
     no_time = _scanned(jnp.array(np.nan, float), Table.empty(), jnp.array(False))
-    start = no_time, jnp.zeros((len(order), len(Maximum._fields)))
-    return jax.lax.fori_loop(0, (~jnp.isnan(columns[0])).sum(), visit, start)[1]
+    _, rows = jax.lax.scan(visit, no_time, tuple(column[order] for column in columns))
+    return jnp.zeros_like(rows).at[order].set(rows)
 
 
-_differentiable_solve = pointwise(_solve)
+@jax.jit
+def _at_time(fold: Fold, t: Array, least_psi_D: Array) -> _Time:
+    profile = survey(fold, jnp.exp(-t) / jnp.sqrt(signal_and_noise(t)[1]))
+    return _scanned(t, tabulate(profile, least_psi_D), profile.is_affordable)
+
+
+@jax.jit
+def _rows(time: _Time, psi_D: Array) -> Array:
+    """Rows of `Maximum`. The fold plays no part, so this compiles once for all of them."""
+    return jax.lax.map(lambda ratio: jnp.stack(_global_maximum(time, ratio)), psi_D)
 
 
 def _scanned(t: Array, table: Table, is_affordable: Array) -> _Time:

@@ -15,7 +15,6 @@ from ..numerics.elementary import shared
 from .replica_fold import Profile
 
 _X_ORDER, _Z_ORDER, _HALF_SPACING = 12, 9, 0.48
-_SKIP_STEP, _MOST_SKIPPED, _SKIP_MARGIN = 0.25, 5.0, 1.1
 
 
 class Averages(NamedTuple):
@@ -27,12 +26,6 @@ class Averages(NamedTuple):
 
 def _hermite_rule(order: int) -> tuple[np.ndarray, np.ndarray]:
     nodes, weights = hermite_e.hermegauss(order)
-    return nodes, weights / weights.sum()
-
-
-def _even_rule(reach: float, count: int) -> tuple[np.ndarray, np.ndarray]:
-    nodes = np.linspace(-reach, reach, count)
-    weights = np.exp(-(nodes**2) / 2)
     return nodes, weights / weights.sum()
 
 
@@ -55,7 +48,7 @@ def local_averages(
     offsets = _HALF_SPACING * (shift - np.repeat([0, 1], len(centres)))
     first, second = jnp.split(_gauss_hermite(profile, jnp.tile(centres, 2), spread, offsets), 2)
     rows = (first + second) / 2
-    return rows, jnp.abs(first - second).max(1) + jnp.abs(Averages(*rows.T).mass - 1)
+    return rows, jnp.abs(first - second).sum(1) + jnp.abs(Averages(*rows.T).mass - 1)
 
 
 def _gauss_hermite(profile: Profile, centres: Array, spread: Array, offsets: Array) -> Array:
@@ -63,6 +56,7 @@ def _gauss_hermite(profile: Profile, centres: Array, spread: Array, offsets: Arr
     x, z = _X[:, None] + offsets[None], _Z[:, None, None] + offsets[None, None]
     slope = (_X_WEIGHTS * _X) @ profile.signal(centres[None] + spread * _X[:, None])
     noise_share = jax.lax.rsqrt(1 + slope**2)[None]
+    # For a linear signal, the posterior mean of w and the noise that goes with it.
     mode, noise = shared((slope[None] * noise_share * x, noise_share * x))
     # Y = at_mode + noise follows the fold's bend, so the posterior on w stays around `mode`.
     at_mode = shared(profile.signal(centres[None] + spread * mode))
@@ -70,29 +64,10 @@ def _gauss_hermite(profile: Profile, centres: Array, spread: Array, offsets: Arr
 
     w = mode[None] + z / dy_dx[None]
     d = shared(profile.signal(centres[None, None] + spread * w) - at_mode[None])
+    # The Jacobians dy/dx and dw/dz cancel, and the rule's own normal weight is divided out.
     unweighted = _X[None, :, None] ** 2 + _Z[:, None, None] ** 2
     joint = shared(jnp.exp((unweighted - w**2 - (noise[None] - d) ** 2) / 2))
     mass, of_w, of_d, of_square = (jnp.tensordot(_Z_WEIGHTS, joint * f, 1) for f in (1, w, d, d**2))
     log_density = jnp.log(mass / dy_dx / np.sqrt(2 * np.pi)) - _X[:, None] ** 2 / 2
     terms = of_w**2 / mass, of_square - of_d**2 / mass, mass * log_density, mass
     return jnp.tensordot(_X_WEIGHTS, jnp.stack(terms, axis=2), 1)
-
-
-def rising_until(profile: Profile) -> Array:
-    """A depth up to which f rises for every ψ_D ≤ 1, as it does where `explained` > q.
-
-    No estimator of w explains more than the posterior mean, and the best linear one explains
-    Cov(w, Y | V)²/Var(Y | V). Past `_MOST_SKIPPED`, the grid in V could step over a feature.
-    """
-    (v, v_weights), (w, w_weights) = _even_rule(4.5, 120), _even_rule(5.0, 32)
-    profile = jax.lax.stop_gradient(profile)
-
-    def rises(depth: Array) -> Array:
-        rest = jnp.exp(-depth)
-        signal = profile.signal(jnp.sqrt(1 - rest) * v[None] + jnp.sqrt(rest) * w[:, None])
-        mean, slope = np.stack([w_weights, w_weights * w]) @ signal
-        explained = v_weights @ (slope**2 / (1 + w_weights @ signal**2 - mean**2))
-        return (_SKIP_MARGIN * (1 - explained) < rest) & (depth <= _MOST_SKIPPED)
-
-    doubtful = jax.lax.while_loop(rises, lambda depth: depth + _SKIP_STEP, jnp.zeros(()))
-    return jnp.maximum(doubtful - _SKIP_STEP, 0)

@@ -12,9 +12,10 @@ from jax import Array
 from jax.lax import stop_gradient
 from numpy.polynomial import chebyshev
 
+from .replica_bounds import falling_above, rising_until
 from .replica_channel import averages
 from .replica_fold import Profile
-from .replica_local import Averages, rising_until
+from .replica_local import Averages
 
 _NODES, _MOST_PANELS, _MOST_TRIES = 16, 32, 64
 _TOLERANCE, _WORST_KEPT = 1e-8, 1e-6
@@ -108,7 +109,7 @@ def tabulate(profile: Profile, psi_D: Array) -> Table:
         panels = jax.tree.map(
             lambda rows, row: rows.at[slot].set(row, mode="drop"), table.panels, panel
         )
-        least_psi_D = jnp.where(accepted, _least_psi_D(profile, right), table.least_psi_D)
+        least_psi_D = jnp.where(accepted, falling_above(profile, right), table.least_psi_D)
         return _March(
             Table(panels, table.filled + accepted, least_psi_D),
             jnp.where(accepted, right, march.left),
@@ -119,6 +120,7 @@ def tabulate(profile: Profile, psi_D: Array) -> Table:
         )
 
     left = rising_until(profile)
+    # The averages grow smoother with depth.
     width = jnp.where(profile.has_every_piece & profile.is_affordable, _FIRST_WIDTH + left / 2, 0)
     values = jnp.zeros((_NODES + 1, len(Averages._fields)))
     start = _March(Table.empty(), left, width, jnp.ones(()), values, jnp.zeros((), int))
@@ -142,16 +144,3 @@ def _judge(series: Array, scatter: Array, fineness: Array) -> tuple[Array, Array
     narrower = jnp.clip(0.8 * (_TOLERANCE / error) ** (1 / 6), 0.15, 0.6)
     growth = jnp.where(accepted, wider, jnp.where(refine, 1, narrower))
     return error, accepted, growth, jnp.where(refine, 1.4, 1)
-
-
-def _least_psi_D(profile: Profile, depth: Array) -> Array:
-    """A ratio above which f only falls past `depth`, as it does where ψ_D·q > `explained`.
-
-    No channel explains more of w than a linear one with the same signal-to-noise ratio, and
-    that ratio falls as q grows.
-    """
-    q, rest = -jnp.expm1(-depth), jnp.exp(-depth)
-    kernel = profile.fold.kernel
-    unknown_signal = rest * kernel.powers[0] + kernel.variances(q, rest)[1]  # E Var(σ(u) | V)
-    ratio = stop_gradient(profile.gain) ** 2 * unknown_signal
-    return 1.0001 * ratio / (1 + ratio) / q
