@@ -24,6 +24,7 @@ from .expansion import expand, is_two_lines
 from .smoothing import centre_edges
 
 TOLERANCE = 1e-4
+_MARGIN = 4  # At large t the errors of the fit move by more than the entries of U do.
 TOO_SLOW = Status.NOT_CONVERGED  # Of a series that does not reach its tolerance.
 
 
@@ -45,7 +46,7 @@ def typical_cosine_power(dimension: Any, most: int) -> Any:
 def highest_order(activation: Nonlinearity, d: int, tolerance: float) -> int:
     """An order that is enough at every t, or else the most that is affordable."""
     most = 128 if is_two_lines(activation) else 64
-    return 1 + int((typical_cosine_power(d, most)[1:] > tolerance).sum())
+    return 1 + int((typical_cosine_power(d, most)[1:] > tolerance / _MARGIN).sum())
 
 
 def choose_cut(activation: Nonlinearity, times: Any, d: int, tolerance: float) -> Cut:
@@ -69,8 +70,9 @@ def _choose_cut(activation: Nonlinearity, times: Array, d: int, tolerance: float
         tails = total - jnp.cumulative_sum(series.higher**2 @ weights, include_initial=True)
         floor = total - (weights @ series.higher[0]) ** 2 / weights.sum()
         dropped = typical_cosine_power(d, most + 1)[1:] * tails[1:]
-        enough = dropped <= tolerance * jnp.abs(floor) + 1e-14 * total
-        return Cut(jnp.minimum(1 + (~enough).sum(), most), enough[-1], tails / total)
+        allowed = tolerance * jnp.abs(floor) + 1e-13 * total
+        order = jnp.minimum(1 + (_MARGIN * dropped > allowed).sum(), most)
+        return Cut(order, dropped[-1] <= allowed, tails / total)
 
     return jax.lax.map(at, times)
 
