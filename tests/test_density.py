@@ -67,7 +67,7 @@ def test_no_point_of_the_supported_range_fails(is_listed):
 def test_agrees_with_simulation():
     at = {"t": 0.1, "psi_n": 2.0, "psi_p": 2.5}
     x, masses = as_masses(SPIKED, "erf", **at)
-    sampled = np.ravel(simulate_spectrum(SPIKED, "erf", d=200, key=0, seeds=1, **at).eigenvalues)
+    sampled = np.ravel(simulate_spectrum(SPIKED, "erf", d=400, key=0, seeds=1, **at).eigenvalues)
     cuts = np.array([0.1, 0.2, 0.5, 1, 2, 5])[:, None]
     np.testing.assert_allclose((sampled < cuts).mean(1), (x < cuts) @ masses, atol=0.01)
 
