@@ -10,12 +10,13 @@ from typing import Annotated
 import typer
 
 from .. import __version__
-from . import figures, sweeps
+from . import figures, predict, sweeps
 from .options import NUMBERS_HELP
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (sweeps.curve, sweeps.complexity, sweeps.simulate, figures.figures):
     app.command(epilog=NUMBERS_HELP)(command)
+app.command()(predict.predict)
 
 
 @app.callback(invoke_without_command=True)

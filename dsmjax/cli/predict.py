@@ -1,5 +1,6 @@
 """The command that goes from a file of samples to a table and a plot."""
 
+import itertools
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -47,7 +48,7 @@ def predict(
     from ..study.files import PICTURES, TABLES, check_output, save
     from ..study.predict import predict
 
-    paths = [check_output(path, TABLES + PICTURES) for path in out or []]
+    paths = [check_output(path, TABLES + PICTURES) for path in out or [_unused_name(file)]]
     if file.exists() and any(path.exists() and path.samefile(file) for path in paths):
         raise ValueError(f"--out would overwrite the data in {file}; choose another name")
     drop = drop or ([] if keep_all else None)
@@ -61,8 +62,16 @@ def predict(
     for path in paths:
         _draw(result, path) if path.suffix.lower() in PICTURES else save(result, path)
     _print(result)
+    if not out:
+        print(f"The plot is in {paths[0]}.")
     if result.attrs["failed"]:
         raise typer.Exit(1)
+
+
+def _unused_name(file: Path) -> Path:
+    endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+    names = (Path(f"{file.stem}-prediction{ending}.png") for ending in endings)
+    return next(name for name in names if not name.exists())
 
 
 def _draw(result: "xr.Dataset", path: Path) -> None:
