@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import scipy.special
-from scipy.linalg import blas, cho_solve, lapack
+from scipy.linalg import cho_factor, cho_solve, get_blas_funcs
 
 import dsmjax as dj
 from dsmjax.numerics.hermite import hermite_basis
@@ -24,8 +24,10 @@ from dsmjax.simulation.simulate import simulate
 from .harness import isolated, report, timed
 
 PSI_D, PSI_N, LAM, SEEDS = 0.5, 10, 1e-4, 4
+_syrk: Any = get_blas_funcs("syrk", dtype=float)
+_symm: Any = get_blas_funcs("symm", dtype=float)
 _ROWS = 32  # Of a block that stays in the cache.
-# The fewest that keep the baseline as close to the converged answer as the simulator is.
+# Few, to favour the baseline. The column `difference` shows what they leave.
 _TANH_NODES, _TANH_TERMS = 6, 7
 
 
@@ -44,7 +46,7 @@ def _row_blocks(rows: int) -> Iterator[slice]:
 
 def _gram(rows: np.ndarray, scale: float = 1.0) -> np.ndarray:
     """The lower triangle of scale·rows·rowsᵀ."""
-    return blas.dsyrk(scale, rows.T, trans=1).T
+    return _syrk(scale, rows.T, trans=1).T
 
 
 def _relu_series(centre: np.ndarray, width: np.ndarray, order: int) -> tuple[Any, np.ndarray]:
@@ -82,7 +84,7 @@ def _train_moments(problem: Problem, p: int) -> tuple[np.ndarray, np.ndarray]:
     for coefficients in F[-2::-1]:
         for rows in _row_blocks(p):
             U[rows, : rows.stop] *= cosines[rows, : rows.stop]
-        blas.dsyrk(1 / n, coefficients.T, beta=1.0, c=U.T, trans=1, overwrite_c=True)
+        _syrk(1 / n, coefficients.T, beta=1.0, c=U.T, trans=1, overwrite_c=True)
     np.fill_diagonal(U, diagonal)
     return U, directions * F[1].mean(1, keepdims=True)
 
@@ -118,11 +120,11 @@ def baseline(problem: Problem, sizes: Sequence[int]) -> np.ndarray:
     d = problem.W.shape[1]
     (U, V), (test_U, test_V) = _train_moments(problem, sizes[-1]), _test_moments(problem, sizes[-1])
     U[np.diag_indices_from(U)] += LAM
-    factor, _ = lapack.dpotrf(U.T, overwrite_a=True, clean=False)
+    factor, _ = cho_factor(U.T, overwrite_a=True, check_finite=False)
     errors = []
     for p in sizes:
         B = cho_solve((factor[:p, :p], False), V[:p], check_finite=False)
-        product = blas.dsymm(1.0, test_U[:p, :p].T, B)
+        product = _symm(1.0, test_U[:p, :p].T, B)
         test = 1 + np.einsum("ij,ij", B, product - 2 * test_V[:p]) / d
         errors.append((test, 1 - np.einsum("ij,ij", B, V[:p] + LAM * B) / d))
     return np.array(errors)

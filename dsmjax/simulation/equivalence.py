@@ -54,7 +54,8 @@ def gaussian_equivalence(
     numbers = {"t": t, "psi_n": n / d, "psi_p": p / d, "m": np.inf, "lam": 0.0}
     request = make_request(data, activation, d=d, seeds=seeds, test_samples=n, **numbers)
     squares, status = run_one_point(_squares, request, stream)
-    return Equivalence(*(flag(status == 0, square) for square in squares), status)
+    gap, size = (flag(status == 0, square) for square in squares)
+    return Equivalence(squared_gap=gap, squared_size=size, status=status)
 
 
 def _squares(
@@ -65,13 +66,11 @@ def _squares(
     if isinstance(data, HiddenManifold):
         spectrum = data.spectrum
         covariance = spectrum.linear * covariance + spectrum.nonlinear * np.eye(layout.d)
-    (gaussian, first, second), statuses = zip(
-        closed_form_moments(layout, model, trial, covariance),
-        train_moments(layout, model, trial),
-        held_out_moments(layout, model, trial),
-        strict=True,
-    )
+    gaussian, gaussian_status = closed_form_moments(layout, model, trial, covariance)
+    first, first_status = train_moments(layout, model, trial)
+    second, second_status = held_out_moments(layout, model, trial)
+    status = first_failure(gaussian_status, first_status, second_status)
     products = (first.U - gaussian.U) * (second.U - gaussian.U), gaussian.U**2
     off_diagonal = ~jnp.eye(layout.sizes[-1], dtype=bool)
     means = [product.mean(where=off_diagonal, dtype=float) for product in products]
-    return means, first_failure(*statuses).max(keepdims=True)[None]
+    return means, status.max(keepdims=True)[None]

@@ -61,10 +61,10 @@ def extrapolate(simulations: Sequence[Simulation]) -> Extrapolation:
     line, quadratic = weights * intercept(1), weights * intercept(2)
     means, errors = [run.mean for run in simulations], [run.stderr for run in simulations]
     return Extrapolation(
-        combine(lambda mean: mean @ quadratic, means),
-        combine(lambda error: jnp.sqrt(error**2 @ quadratic**2), errors),
-        combine(lambda mean: jnp.abs(mean @ (quadratic - line)), means),
-        first_failure(*(run.status.max(0) for run in simulations)),
+        value=combine(lambda mean: mean @ quadratic, means),
+        sampling_error=combine(lambda error: jnp.sqrt(error**2 @ quadratic**2), errors),
+        fit_error=combine(lambda mean: jnp.abs(mean @ (quadratic - line)), means),
+        status=first_failure(*(run.status.max(0) for run in simulations)),
     )
 
 

@@ -49,7 +49,8 @@ def simulate_spectrum(
     stream, numbers = as_stream(key), {"t": t, "psi_n": psi_n, "psi_p": psi_p, "m": m, "lam": 0.0}
     request = make_request(data, activation, d=d, seeds=seeds, tolerance=tolerance, **numbers)
     eigenvalues, status = run_one_point(_eigenvalues, request, stream)
-    return SimulatedSpectrum(_flagged(eigenvalues, status), status, request.sizes.n)
+    flagged = _flagged(eigenvalues, status)
+    return SimulatedSpectrum(eigenvalues=flagged, status=status, n=request.sizes.n)
 
 
 def _eigenvalues(
