@@ -9,7 +9,7 @@ from ..model.checks import check
 
 
 def one_number(name: str, value: Any) -> Any:
-    if value is None or (number := check(**{name: value})[name]).ndim:
+    if (number := check(**{name: value})[name]).ndim:
         raise ValueError(f"{name} must be one number, got {value!r:.60}")
     return number
 

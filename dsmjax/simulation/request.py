@@ -44,14 +44,14 @@ def make_request(
     tolerance: float = TOLERANCE,
     dtype: Any = "float64",
     batch_size: int | None = None,
+    tau: Any = None,
     **numbers: Any,
 ) -> Request:
     data, activation = check_data(data), nonlinearity(activation)
-    arrays = check(**numbers, **data.ratios)
+    arrays = check(**numbers, tau=np.inf if tau is None else tau, **data.ratios)
     sizes, indices = find_sizes(data, d, arrays, test_samples), seed_indices(seeds)
     batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
     options = Options(check_tolerance(tolerance), _check_dtype(dtype), batch_size)
-    arrays.setdefault("tau", np.float64(np.inf))
     by_name = {name: levels(arrays[name], sizes.n.shape) for name in ("t", "lam", "tau")}
     cut = choose_cut(activation, by_name["t"].values, sizes.d, options.tolerance)
     plan = make_plan(activation, sizes, by_name, cut, len(indices), options)
