@@ -54,10 +54,7 @@ def differences(point):
 @pytest.mark.parametrize("inner", [jax.jacfwd, jax.jacrev])
 @pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
 def test_first_and_second_derivatives_in_every_parameter(outer, inner):
-    both = outer(lambda logs: (inner(errors)(logs),) * 2, has_aux=True)
-    both = jax.jit(
-        both, compiler_options={"xla_backend_optimization_level": 0}
-    )  # To compile sooner.
+    both = jax.jit(outer(lambda logs: (inner(errors)(logs),) * 2, has_aux=True))
     for point in POINTS:
         hessian, gradient = both(np.log(point))
         assert_allclose(gradient, differences(point)[0], rtol=1e-9, atol=1e-14)

@@ -64,7 +64,7 @@ def hard_tanh_kernel():
         return float(inside) * 2 * np.sin(angle / 2) ** 2 - bend
 
     return (
-        inside** 2 / variance,
+        inside**2 / variance,
         lambda g: 1 - oracle.mp.mpf(deficit(float(oracle.mp.acos(g)))) / variance,
     )
 

@@ -35,7 +35,7 @@ class Solver:
         # Steps on the scale of the terms that q and z are added to.
         zeta = np.exp(root)
         y = 1 / (1 + s.a2 * zeta[0] + s.v2 * zeta[1])
-        dq, dz = 1e-4 * y, 1e-4 * (s.s2 + lam)
+        dq, dz = 1e-5 * y, 1e-5 * (s.s2 + lam)
         dK_dq = (K(dq, -lam) - K(-dq, -lam)) / (2 * dq)
         dK_dz = (K(0, dz - lam) - K(0, -dz - lam)) / (2 * dz)
         return errors(K(0, -lam), dK_dq, dK_dz, s)

@@ -52,6 +52,11 @@ def nonlinearity(
     return f.with_raw_scale() if raw_scale else f
 
 
+def is_catalogued(name: str) -> bool:
+    """Whether `nonlinearity(name)` rebuilds the nonlinearity that has this name."""
+    return name in NAMES or name.endswith(")")
+
+
 def hermite(coefficients: ArrayLike | list[Any]) -> Nonlinearity:
     """Σ_k coefficients[k]·He_k(x)/√k!, from degree 0, standardised."""
     series = checked("coefficients", coefficients)
@@ -61,7 +66,7 @@ def hermite(coefficients: ArrayLike | list[Any]) -> Nonlinearity:
         )
     if is_traced(series):
         valid = jnp.isfinite(series).all() & series[1:].any()
-        return _series("hermite", stand_in(valid, series, 1.0), unless(valid, Status.BAD_INPUT))
+        return _series("<hermite>", stand_in(valid, series, 1.0), unless(valid, Status.BAD_INPUT))
     if not series[1:].any():
         raise ValueError(f"coefficients {series.tolist()} give a constant function")
     return _series(f"hermite({series.tolist()})", series)
@@ -94,7 +99,7 @@ def _parameter(family: str, name: str, value: Any) -> tuple[str, Any, Any]:
     if not is_traced(value):
         return f"{family}({float(value)!r})", np.asarray(value), OK
     valid = RANGES[name].holds(value)
-    return family, stand_in(valid, value, 0.5), unless(valid, Status.BAD_INPUT)
+    return f"<{family}>", stand_in(valid, value, 0.5), unless(valid, Status.BAD_INPUT)
 
 
 def _series(name: str, series: Any, status: Any = OK) -> Nonlinearity:

@@ -58,7 +58,6 @@ RANGES = {
     "exponent": _FINITE,
     "x": _FINITE,
 }
-_NEVER_OPTIONAL = ("lam",)
 _BYTES_PER_POINT = 120  # Of the inputs, once they are broadcast, and the results.
 
 
@@ -90,10 +89,9 @@ def checked(name: str, value: Any) -> Any:
 
 
 def check(**arguments: Any) -> dict[str, Any]:
-    """`checked` for every argument that is not None. Their shapes must broadcast."""
+    """`checked` for every argument. Their shapes must broadcast."""
     require_float64()
-    given = {n: x for n, x in arguments.items() if x is not None or n in _NEVER_OPTIONAL}
-    arrays = {name: checked(name, value) for name, value in given.items()}
+    arrays = {name: checked(name, value) for name, value in arguments.items()}
     size = math.prod(common_shape(arrays))
     require_memory(_BYTES_PER_POINT * size, f"a call on {size:,} points")
     return arrays

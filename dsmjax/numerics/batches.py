@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.experimental import xla_metadata
 
 
 def block_size(cost: int = 1) -> int:
@@ -41,6 +42,17 @@ def map_points(function: Callable[[Any], Any], points: Any, cost: int = 1) -> An
             lambda x: x.reshape(-1, *x.shape[2:])[:size], jax.lax.map(each, blocks)
         )
     return jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), results)
+
+
+def as_one_kernel(function: Callable[..., Any]) -> Any:
+    """On a CPU, compile small elementwise loops into one function, which XLA then calls once.
+
+    Dispatching each of them costs a fifth of a block's time. The result is not differentiable.
+    """
+    call = getattr(xla_metadata, "xla_metadata_call", None)  # JAX 0.10 lacks it.
+    if call is None or jax.default_backend() != "cpu":
+        return function
+    return call(function, xla_cpu_small_call="true", inlineable="false")
 
 
 def fill_blocks(function: Callable[[Array], Any], used: Array, block: int, size: int) -> Any:

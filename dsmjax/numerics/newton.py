@@ -96,15 +96,13 @@ implicit.defjvp(_implicit_jvp, symbolic_zeros=True)
 def _linearise(function: Callable[[Unknowns], Any], x: Unknowns) -> tuple[Any, list[list[Any]]]:
     """`function(x)`, and as entry [i][j] the derivative of output i in log x[j], at each point."""
 
-    def scaled(growths: list[float]) -> tuple[Any, Any]:
-        outputs = function(tuple(value * (1 + u) for value, u in zip(x, growths, strict=True)))
-        return outputs, outputs
+    outputs, linear = jax.linearize(function, x)  # Once, for all the columns.
+    zeros = tuple(map(jnp.zeros_like, x))
 
-    slopes, outputs = jax.jacfwd(scaled, has_aux=True)([0.0] * len(x))
-    return outputs, [
-        [jax.tree.map(lambda _, s, j=j: s[j], output, row) for j in range(len(x))]
-        for output, row in zip(outputs, slopes, strict=True)
-    ]
+    def column(j: int) -> Any:
+        return jax.jacfwd(lambda step: linear((*zeros[:j], step * x[j], *zeros[j + 1 :])))(0.0)
+
+    return outputs, [list(row) for row in zip(*map(column, range(len(x))), strict=True)]
 
 
 def _solve(matrix: Matrix, right: Sequence[Array]) -> tuple[list[Array], Array]:

@@ -1,8 +1,5 @@
 """The file format of a score network: a NumPy archive of plain arrays, with no pickle."""
 
-import json
-import os
-import uuid
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -13,14 +10,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from ..model import catalogue
-from ..model.catalogue import NAMES, NonlinearityLike, nonlinearity
+from ..atomic import replacing
+from ..model.catalogue import NonlinearityLike, is_catalogued, nonlinearity
 from ..model.nonlinearity import Nonlinearity
 
 FORMAT_VERSION = 1
-_FAMILIES = {
-    f.__name__: f for f in (catalogue.leaky_relu, catalogue.hermite, catalogue.quadratic_fold)
-}
 _PROBE = np.linspace(-3.1, 2.9, 16)  # The activation's values here identify it.
 
 
@@ -32,18 +26,10 @@ def save(path: str | PathLike[str], arrays: Mapping[str, Any], activation: Nonli
         "activation_values": activation(jnp.asarray(_PROBE)),
         **arrays,
     }
-    target = Path(path).resolve()
-    if not target.parent.is_dir():
+    if not Path(path).resolve().parent.is_dir():
         raise FileNotFoundError(f"cannot save {path}: its folder does not exist")
-    draft = target.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        with draft.open("xb") as file:
-            np.savez(file, **contents)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(path) as partial, partial.open("wb") as file:
+        np.savez(file, **contents)
 
 
 def load(
@@ -88,9 +74,6 @@ def _check_shapes(saved: Mapping[str, np.ndarray]) -> None:
 
 
 def _rebuild(name: str) -> NonlinearityLike:
-    family, _, parameter = name.removesuffix(")").partition("(")
-    if parameter and family in _FAMILIES:
-        return _FAMILIES[family](json.loads(parameter))
-    if name in NAMES:
-        return name
-    raise ValueError(f"the network's activation {name} is your own: pass it as activation=")
+    if not is_catalogued(name):
+        raise ValueError(f"the network's activation {name} is your own: pass it as activation=")
+    return name

@@ -8,9 +8,10 @@ import jax
 import numpy as np
 from jax import Array
 
-from ..numerics.batches import block_size, fill_blocks
+from ..numerics.batches import as_one_kernel, block_size, fill_blocks
+from ..numerics.status import flag
 from ..theory.learning_curve import gaussian_errors
-from ..theory.points import Model, Points, evaluate, noise_levels, point_cost
+from ..theory.points import Model, Points, find_roots, noise_levels, point_cost
 from .grid import Chunk, Stage
 
 _CHUNK = 32_000  # Points enough to hide a call's overhead, on a CPU.
@@ -70,7 +71,10 @@ def _errors(
         time = ((skipped + first + np.arange(0.5, block)) / stride).astype(np.int32)
         levels, status = jax.tree.map(lambda x: x.at[time].get(mode="clip"), by_time)
         points = Points(levels, dict(zip(names[1:], numbers, strict=True)), status)
-        errors, status = evaluate(gaussian_errors, model, points)
-        return {name: errors[name] for name in outputs} | {"status": status}
+        root, problem, status = find_roots(model, points)
+        errors = gaussian_errors(root, problem)
+        return {name: flag(status == 0, errors[name]) for name in outputs} | {"status": status}
 
+    if point_cost(model) == 1:
+        errors_from = as_one_kernel(errors_from)
     return fill_blocks(errors_from, length, block, width)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .. import __version__
-from ..model.catalogue import NonlinearityLike, nonlinearity
+from ..model.catalogue import NonlinearityLike, is_catalogued, nonlinearity
 from ..model.data import AbstractData, Dataset, Gaussian, HiddenManifold
 from ..model.nonlinearity import Nonlinearity
 from ..numerics.streams import as_stream
@@ -38,16 +38,12 @@ def describe(data: AbstractData, activation: Nonlinearity) -> dict[str, Any]:
 
 def _nonlinearity(role: str, f: Nonlinearity) -> dict[str, Any]:
     """A name from the catalogue rebuilds it. A user's function is recorded by its series."""
-    if not _is_users(f.name):
+    if is_catalogued(f.name):
         return {role: f.name}
     attrs = {role: f.name, f"{role}_hermite": np.asarray(f.hermite)}
-    if source := _source(f.function.func.source):  # pyright: ignore[reportFunctionMemberAccess]
+    if source := _source(getattr(f.function.func, "source", None)):
         attrs[f"{role}_source"] = source
     return attrs
-
-
-def _is_users(name: str) -> bool:
-    return name.startswith("<")
 
 
 def _source(function: Any) -> str | None:
@@ -80,11 +76,11 @@ def rebuild(
     if "outputs" not in attrs:
         raise ValueError("only the result of a sweep can be rerun, with its attributes intact")
     if activation is None:
-        if _is_users(attrs["activation"]):
+        if not is_catalogued(attrs["activation"]):
             raise ValueError("this sweep used your own activation; pass it as activation=")
         activation = nonlinearity(attrs["activation"], raw_scale=bool(attrs["raw_scale"]))
     if data is None:
-        if attrs["data"] == "Dataset" or _is_users(attrs.get("fold", "")):
+        if attrs["data"] == "Dataset" or not is_catalogued(attrs.get("fold", "identity")):
             raise ValueError("this sweep used your own rows or fold; pass them as data=")
         if attrs["data"] == "Gaussian":
             data = Gaussian(np.atleast_1d(attrs["eigenvalues"]), np.atleast_1d(attrs["weights"]))

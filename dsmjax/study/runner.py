@@ -56,8 +56,8 @@ def _run_here(stage: Stage, spans: list[Span], finish: Callable[..., int]) -> An
         yield from (finish(span, stage.run(*span)) for span in spans)
         return
     devices = jax.local_devices()
-    # Two threads to an accelerator: one prepares a chunk while the other waits for its own.
-    threads = _core_count() if devices[0].platform == "cpu" else 2 * len(devices)
+    # Two threads to each: one prepares a chunk while the other waits for its own.
+    threads = 2 * (_core_count() if devices[0].platform == "cpu" else len(devices))
 
     def work(span: Span, device: Any) -> int:
         # Naming the first device would compile again what a single chunk has compiled.

@@ -132,7 +132,11 @@ def _assess(
     """
     chosen = _parameters(box, x)
     numbers = setting.numbers | {name: chosen.pop(name) for name in _NUMBERS if name in chosen}
-    model = fixed if family is None else prepare(fixed, family(**chosen), d=numbers.get("d"))[0]
+    model = (
+        fixed
+        if family is None
+        else prepare(fixed, family(**chosen), d=numbers.get("d", math.inf))[0]
+    )
     setting = setting._replace(numbers=numbers)
     if "eps" not in numbers:
         error, status = map_settings(functools.partial(_worst_error, model), model, setting)

@@ -119,16 +119,21 @@ def pose(model: Model, points: Points) -> Problem:
     )
 
 
-def solve_points(model: Model, points: Points) -> tuple[Unknowns, Problem, Array]:
-    """The root, the problem and the status at 1-D `points`. Pass the first two to `implicit`.
-
-    Failed points get harmless numbers, so that they cannot spoil a gradient shared with others.
-    """
+def find_roots(model: Model, points: Points) -> tuple[Unknowns, Problem, Array]:
+    """The root, the problem and the status at 1-D `points`, where no input is differentiated."""
     status = first_failure(model.data_status, model.kernel.status, points.status)
     problem = pose(model, points)
     guess = tuple(jnp.where(status == 0, x, jnp.nan) for x in start(problem))
     root, converged = find_root(equations, guess, problem)
-    status = first_failure(status, unless(converged, Status.NOT_CONVERGED))
+    return root, problem, first_failure(status, unless(converged, Status.NOT_CONVERGED))
+
+
+def solve_points(model: Model, points: Points) -> tuple[Unknowns, Problem, Array]:
+    """As `find_roots`, but differentiable once the root and the problem go through `implicit`.
+
+    Failed points get harmless numbers, so that they cannot spoil a gradient shared with others.
+    """
+    root, problem, status = find_roots(model, points)
     root, levels, numbers = jax.tree.map(
         lambda x: stand_in(status == 0, x, 1.0), (root, points.levels, points.numbers)
     )

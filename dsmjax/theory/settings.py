@@ -46,7 +46,7 @@ def prepare_settings(
     """As `prepare`, for either `t` or `times`. E* is solved here, once per (t, ψ_D)."""
     if (t is None) == (times is None):
         raise ValueError("give either t, or times for a bound that holds at all of them")
-    model, arrays = prepare(data, activation, t=t, **numbers)
+    model, arrays = prepare(data, activation, **({"t": t} if times is None else {}), **numbers)
     if times is None:
         times = arrays.pop("t")[None]
     else:
