@@ -140,6 +140,9 @@ def _problem(activation: str, t: float, d: int, p: int, tolerance: float = TOLER
 
 
 def _time_simulator(activation: str, t: float, d: int, psi_p: Any, options: dict[str, Any]) -> Any:
+    if devices := options.pop("cpu_devices", None):
+        jax.config.update("jax_num_cpu_devices", devices)
+
     def run() -> np.ndarray:
         at = {"t": t, "psi_n": PSI_N, "psi_p": psi_p, "lam": LAM}
         result = simulate(dj.HiddenManifold(PSI_D), activation, d=d, key=0, **at, **options)
@@ -215,6 +218,7 @@ def main(quick: bool) -> None:
         return
     for title, size, options in (
         ("tolerance 1e-6, so float64 in every product", d, {"tolerance": 1e-6}),
+        ("two CPU devices", d, {"cpu_devices": 2}),
         ("dtype float32", d, {"dtype": "float32"}),
         ("the default precision", 400, {"seeds": 1}),
     ):

@@ -19,7 +19,8 @@ def leading_block(matrix: Array, size: Any, filler: Any = 1) -> Array:
 
 
 def _factor(matrix: Array) -> Array:
-    return jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+    # The transpose changes no value, and is already in LAPACK's column order.
+    return jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
