@@ -1,6 +1,8 @@
 """The `dsmjax` command. Each subcommand imports JAX only once it runs, so `--help` is quick."""
 
+import atexit
 import contextlib
+import gc
 import os
 import sys
 import warnings
@@ -33,6 +35,7 @@ def _root(
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and turn anything that the user can put right into one line."""
     _keep_compiled_programs()
+    atexit.register(gc.freeze)  # Collecting JAX's objects on the way out takes a quarter second.
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
