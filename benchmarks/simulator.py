@@ -140,9 +140,6 @@ def _problem(activation: str, t: float, d: int, p: int, tolerance: float = TOLER
 
 
 def _time_simulator(activation: str, t: float, d: int, psi_p: Any, options: dict[str, Any]) -> Any:
-    if devices := options.pop("cpu_devices", None):
-        jax.config.update("jax_num_cpu_devices", devices)
-
     def run() -> np.ndarray:
         at = {"t": t, "psi_n": PSI_N, "psi_p": psi_p, "lam": LAM}
         result = simulate(dj.HiddenManifold(PSI_D), activation, d=d, key=0, **at, **options)
@@ -217,12 +214,11 @@ def main(quick: bool) -> None:
     if quick:
         return
     for title, size, options in (
-        ("tolerance 1e-6, so float64 in every product", d, {"tolerance": 1e-6}),
-        ("two CPU devices", d, {"cpu_devices": 2}),
+        ("dtype mixed", d, {"dtype": "mixed"}),
         ("dtype float32", d, {"dtype": "float32"}),
-        ("the default precision", 400, {"seeds": 1}),
+        ("float64", 400, {"seeds": 1}),
     ):
         report(
             f"Simulator at ψp = 20, d = {size}, with {title}, {where}",
-            [_compare(name, times[-1], size, point, rate, **options) for name in ("relu", "tanh")],
+            [_compare("relu", times[-1], size, point, rate, **options)],
         )

@@ -46,3 +46,13 @@ def test_a_phase_diagram_holds_the_values_and_the_diagonal(ax):
     dj.plot_phase(result.sel(t=0.01), ax=ax)
     assert_array_equal(ax.collections[0].get_array(), result.score.sel(t=0.01))
     assert_array_equal(*ax.lines[0].get_data())
+
+
+def test_a_density_is_drawn_against_x(ax):
+    law = dj.eigenvalue_density(DATA, "relu", t=0.1, psi_n=2, psi_p=3, x=PSI)
+    assert_array_equal(dj.plot_curves(law, x=PSI, ax=ax).lines[0].get_ydata(), law.density)
+
+
+def test_zero_is_left_off_a_logarithmic_axis(ax):
+    dj.plot_phase(dj.sweep(DATA, "relu", t=0.1, psi_n=4, psi_p=PSI, lam=[0, 1e-4, 1e-2, 1]), ax=ax)
+    assert_allclose(ax.get_xlim(), [1e-5, 10])

@@ -1,13 +1,12 @@
 import numpy as np
 import pytest
-import typer
 import xarray as xr
 from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
 from typer.testing import CliRunner
 
 import dsmjax as dj
-from dsmjax.cli.predict import predict as command
+from dsmjax.cli import app
 from dsmjax.study.predict import _around, describe_gap
 
 ROWS, D = load_digits().data, 64
@@ -28,10 +27,10 @@ def result(path):
 
 
 def run(*arguments):
-    app = typer.Typer()
-    app.command()(command)
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in SETTINGS.items()]
-    return CliRunner().invoke(app, [*map(str, arguments), *flags], catch_exceptions=False)
+    return CliRunner().invoke(
+        app, ["predict", *map(str, arguments), *flags], catch_exceptions=False
+    )
 
 
 def test_the_curves_cross_at_the_largest_simulation(result):

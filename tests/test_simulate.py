@@ -17,7 +17,6 @@ from dsmjax.simulation import request
 from dsmjax.simulation.draws import draw
 from dsmjax.simulation.network import ScoreNetwork
 from dsmjax.simulation.plan import bytes_per_seed
-from dsmjax.simulation.series import choose_cut
 from dsmjax.simulation.simulate import check_simulation, simulate
 from dsmjax.simulation.spectrum import simulate_spectrum
 
@@ -149,14 +148,8 @@ def test_a_raw_scale_rescales_the_ridge():
 
 
 def test_reduced_precision_stays_close():
-    """Two tolerances that give one order, of which only the looser allows float32 products."""
-    orders = [
-        choose_cut(dj.nonlinearity("relu"), np.array([0.01]), 64, x).order for x in (1e-5, 9e-6)
-    ]
-    assert orders[0] == orders[1]
-    double = errors(run(tolerance=9e-6, **LARGE))
-    assert 1e-12 < np.abs(errors(run(tolerance=1e-5, **LARGE)) / double - 1).max() < 1e-6
-    np.testing.assert_allclose(errors(run(**LARGE)), double, rtol=1e-4)
+    double = errors(run(**LARGE))
+    assert 1e-12 < np.abs(errors(run(dtype="mixed", **LARGE)) / double - 1).max() < 1e-6
     np.testing.assert_allclose(errors(run(dtype="float32", **LARGE)), double, rtol=1e-4)
 
 

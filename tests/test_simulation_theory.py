@@ -54,7 +54,7 @@ def test_the_gap_from_gaussian_equivalence_falls_with_d():
 def made_up(d, values, psi_p=1.0):
     sizes = np.array(d), np.array(round(psi_p * d)), None
     return Simulation(
-        values, values, None, np.zeros(values.shape, np.int8), *sizes, d, -values.ndim
+        values, values, None, np.zeros(values.shape, np.int8), *sizes, {}, d, -values.ndim
     )
 
 

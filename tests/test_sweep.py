@@ -80,7 +80,11 @@ def test_a_folded_sweep_has_the_replica_score():
 @pytest.mark.parametrize(
     ("function", "numbers", "names"),
     [
-        (dj.learning_curve, AT | {"m": [1, np.inf], "d": 80}, ["test", "bias", "variance"]),
+        (
+            dj.learning_curve,
+            AT | {"m": [1, 3, np.inf], "d": [80, np.inf]},
+            ["test", "bias", "variance"],
+        ),
         (dj.training_curve, AT | {"tau": [0.1, 100]}, ["test", "train", "score"]),
         (
             dj.sample_complexity,

@@ -108,15 +108,15 @@ def _run(given: dict[str, Any]) -> None:
     for path in paths:
         _draw(table, shown, path) if path in pictures else save(table, path)
     if not paths:
-        _summary(table).write_text(sys.stdout)
+        _summary(table, shown or []).write_text(sys.stdout)
     if table.attrs["failed"]:
         print(f"warning: {table.attrs['failures']}", file=sys.stderr)
         raise typer.Exit(1)
 
 
-def _summary(table: "Table") -> "Table":
+def _summary(table: "Table", shown: list[str]) -> "Table":
     """Without the single seeds, and without the status unless a point failed."""
-    hidden = {"ok", "case"} | (set() if table.attrs["failed"] else {"status"})
+    hidden = {"ok", "case", "" if table.attrs["failed"] else "status"} - set(shown)
     coords, variables = (
         {name: x for name, x in group.items() if "seed" not in x[0] and name not in hidden}
         for group in (table.coords, table.variables)

@@ -1,12 +1,12 @@
 """The ways to name or give an activation or a fold."""
 
 import ast
+import dataclasses
 import functools
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,7 +16,7 @@ from jax.typing import ArrayLike
 
 from ..numerics.hermite import hermite_basis, hermite_sum
 from ..numerics.status import OK, Status, is_traced, stand_in, unless
-from .checks import RANGES, checked, require_float64
+from .checks import RANGES, checked, one_number, require_float64
 from .functions import from_function, immediately
 from .kernel import TERMS, abs_small_noise, sign_small_noise, tabulate
 from .measurement import Measurement, measure_smooth
@@ -47,9 +47,24 @@ def nonlinearity(
         f = _named(f)
     elif not callable(f):
         raise ValueError(f"a nonlinearity is a name or a JAX function, got {f!r:.60}")
-    elif not isinstance(f, Nonlinearity):
+    elif isinstance(f, Nonlinearity):
+        f, raw_scale = _up_to_date(f), raw_scale or f.is_raw
+    elif f is leaky_relu or f is quadratic_fold or f is hermite:
+        raise ValueError(f"{f.__name__} is a family: call it with its parameter first")
+    else:
         f = from_function(f, checked("kinks", kinks).reshape(-1))
     return f.with_raw_scale() if raw_scale else f
+
+
+def _up_to_date(f: Nonlinearity) -> Nonlinearity:
+    """`f`, measured again if the parameters in its `function` may have changed."""
+    if f.is_as_built or f.name in NAMES or not jax.tree.leaves(f.function):
+        return f
+    if f.function.func is _two_slopes:
+        return leaky_relu(*f.function.args)
+    if f.function.func is hermite_sum:
+        return hermite(*f.function.args)
+    return from_function(f.function, checked("kinks", f.listed_kinks))
 
 
 def is_catalogued(name: str) -> bool:
@@ -82,7 +97,7 @@ def quadratic_fold(power: ArrayLike) -> Nonlinearity:
     kernel = pure.scaled(share)._replace(
         powers=xp.stack([1 - share, share, share, 0 * share]), status=status
     )
-    return eqx.tree_at(lambda f: f.kernel, fold, kernel)
+    return dataclasses.replace(fold, kernel=kernel)
 
 
 def leaky_relu(slope: ArrayLike = 0.01) -> Nonlinearity:
@@ -92,10 +107,7 @@ def leaky_relu(slope: ArrayLike = 0.01) -> Nonlinearity:
 
 def _parameter(family: str, name: str, value: Any) -> tuple[str, Any, Any]:
     """A family member's name, its checked parameter and its status."""
-    require_float64()
-    value = checked(name, value)
-    if value.ndim:
-        raise ValueError(f"{name} must be one number, got shape {value.shape}; use jax.vmap")
+    value = one_number(name, value)
     if not is_traced(value):
         return f"{family}({float(value)!r})", np.asarray(value), OK
     valid = RANGES[name].holds(value)
@@ -106,7 +118,17 @@ def _series(name: str, series: Any, status: Any = OK) -> Nonlinearity:
     std = (series[1:] @ series[1:]) ** 0.5
     padded = np.eye(TERMS, len(series))[:, 1:] @ series[1:] / std
     measured = Measurement(series[0], std, padded, tabulate(padded), status=status)
-    return Nonlinearity(name, Partial(hermite_sum, series), measured)
+    return Nonlinearity.of(name, Partial(hermite_sum, series), measured)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Plain:
+    """A function without parameters, which pickles and compares by its name."""
+
+    name: str
+
+    def __call__(self, x: Array) -> Array:
+        return _PLAIN[self.name](x)
 
 
 def _sign_series() -> np.ndarray:
@@ -119,7 +141,7 @@ def _sign() -> Nonlinearity:
     series = _sign_series()
     table = tabulate(series, sign_small_noise())
     measured = Measurement(np.float64(0), np.float64(1), series, table, np.zeros(1))
-    return Nonlinearity("sign", Partial(lambda x: jnp.sign(x)), measured)
+    return Nonlinearity.of("sign", Partial(_Plain("sign")), measured)
 
 
 def _two_slopes(slope: Array, x: Array) -> Array:
@@ -135,40 +157,39 @@ def _piecewise_linear(name: str, slope: Any, status: Any = OK) -> Nonlinearity:
     table = (even / std) ** 2 * tabulate(of_abs, abs_small_noise())
     mean = even * np.sqrt(2 / np.pi)
     measured = Measurement(mean, std, series, table, np.zeros(1), status=status)
-    return Nonlinearity(name, Partial(_two_slopes, slope), measured)
+    return Nonlinearity.of(name, Partial(_two_slopes, slope), measured)
 
 
 def _smooth(name: str) -> Nonlinearity:
-    function = Partial(_SMOOTH[name])
+    function = Partial(_Plain(name))
     with immediately():
         measured = measure_smooth(jax.jit(function))
     assert measured is not None
-    return Nonlinearity(name, function, measured)
+    return Nonlinearity.of(name, function, measured)
 
 
 _SLOPES = {"relu": 0.0, "leaky_relu": 0.01, "abs": -1.0}
-_SMOOTH: dict[str, Callable[[Array], Array]] = {
-    "tanh": lambda x: jnp.tanh(x),
-    "erf": lambda x: jax.lax.erf(x),
-    "sigmoid": lambda x: jax.nn.sigmoid(x),
-    "gelu": lambda x: jax.nn.gelu(x, approximate=False),
-    "silu": lambda x: jax.nn.silu(x),
-    "softplus": lambda x: jax.nn.softplus(x),
+_PLAIN: dict[str, Callable[[Array], Array]] = {
+    "sign": jnp.sign,
+    "tanh": jnp.tanh,
+    "erf": jax.lax.erf,
+    "sigmoid": jax.nn.sigmoid,
+    "gelu": functools.partial(jax.nn.gelu, approximate=False),
+    "silu": jax.nn.silu,
+    "softplus": jax.nn.softplus,
 }
 _FAMILIES: dict[str, Callable[[Any], Nonlinearity]] = {
     family.__name__: family for family in (leaky_relu, quadratic_fold, hermite)
 }
-NAMES = (*_SLOPES, "sign", *_SMOOTH, "identity")
+NAMES = (*_SLOPES, *_PLAIN, "identity")
 
 
 @functools.lru_cache(256)
 def _named(name: str) -> Nonlinearity:
     if name in _SLOPES:
         return _piecewise_linear(name, np.float64(_SLOPES[name]))
-    if name in _SMOOTH:
-        return _smooth(name)
-    if name == "sign":
-        return _sign()
+    if name in _PLAIN:
+        return _sign() if name == "sign" else _smooth(name)
     if name == "identity":
         return _series(name, np.array([0.0, 1.0]))
     call = re.fullmatch(r"(\w+)\(([-+\w.,\s\[\]]+)\)", name)

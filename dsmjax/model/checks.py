@@ -76,8 +76,8 @@ def checked(name: str, value: Any) -> Any:
         return np.float64(value)
     if is_traced(value):
         return jax.lax.convert_element_type(jnp.asarray(value), np.float64)
-    try:
-        numbers = np.asarray(value).astype(np.float64, casting="same_kind", copy=False)
+    try:  # Copied, as a result may read it later. Samples are large, and are read at once.
+        numbers = np.asarray(value).astype(np.float64, casting="same_kind", copy=name != "x")
     except (TypeError, ValueError):
         raise ValueError(f"{name} must be real numbers in {allowed}, got {value!r:.60}") from None
     good = allowed.holds(numbers)
@@ -95,6 +95,12 @@ def check(**arguments: Any) -> dict[str, Any]:
     size = math.prod(common_shape(arrays))
     require_memory(_BYTES_PER_POINT * size, f"a call on {size:,} points")
     return arrays
+
+
+def one_number(name: str, value: Any) -> Any:
+    if (number := check(**{name: value})[name]).ndim:
+        raise ValueError(f"{name} must be one number, got shape {number.shape}")
+    return number
 
 
 def common_shape(arrays: Mapping[str, Any]) -> tuple[int, ...]:
@@ -126,10 +132,14 @@ def with_rank(array: Any, rank: int) -> Array:
     return jnp.reshape(array, (1,) * (rank - jnp.ndim(array)) + jnp.shape(array))
 
 
-def whole_number(name: str, value: Any, least: int = 1) -> int:
-    """Check an argument that sets an array's size."""
+def require_static(name: str, value: Any) -> None:
     if is_traced(value):
         raise ValueError(f"{name} sets an array's size, so it must be static, not traced")
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    """Check an argument that sets an array's size."""
+    require_static(name, value)
     number = np.asarray(value)
     if number.ndim or number.dtype.kind not in "iuf" or not float(number).is_integer():
         raise ValueError(f"{name} must be a whole number, got {value!r:.60}")

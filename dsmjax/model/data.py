@@ -1,6 +1,7 @@
 """The kinds of data. Each has mean 0 and variance 1 per coordinate, on average."""
 
 import abc
+import contextlib
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -11,16 +12,17 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from ..numerics.status import OK, Status, is_traced, stand_in, summarise, unless
+from ..numerics.status import OK, Status, first_failure, is_traced, stand_in, summarise, unless
 from ..numerics.streams import Stream
 from .catalogue import NonlinearityLike, nonlinearity
-from .checks import RANGES, checked, require_float64, require_memory, whole_number
+from .checks import RANGES, checked, one_number, require_float64, require_memory, whole_number
+from .derived import AbstractDerived
 from .nonlinearity import Nonlinearity
 from .sources import AbstractSource, LatentSource, RowSource
 from .spectra import Atoms, MarchenkoPastur, Spectrum
 
 
-class AbstractData(eqx.Module):
+class AbstractData(AbstractDerived):
     """A distribution of x in R^d."""
 
     status: eqx.AbstractVar[Any]  # Of the parameters that do not broadcast.
@@ -33,6 +35,10 @@ class AbstractData(eqx.Module):
     @abc.abstractmethod
     def source(self, stream: Stream, d: int, D: Any) -> AbstractSource:
         """A random realisation in dimension `d`. `D`, which may be traced, is a manifold's own."""
+
+    def rebuilt(self) -> "AbstractData":
+        """The same data, with all that derives from its parameters computed again."""
+        return self
 
     @property
     def ratios(self) -> Mapping[str, Any]:
@@ -78,6 +84,9 @@ class HiddenManifold(AbstractData):
         if self.fold.is_raw:
             raise ValueError("a fold is always standardised; raw_scale is for activations")
 
+    def rebuilt(self) -> "HiddenManifold":
+        return HiddenManifold(self.psi_D, self.fold)
+
     @property
     def spectrum(self) -> MarchenkoPastur:
         powers = self.fold.kernel.powers
@@ -117,7 +126,7 @@ class Gaussian(AbstractData):
 
     def __init__(self, eigenvalues: Any = (1.0,), weights: Any = None) -> None:
         require_float64()
-        values = checked("eigenvalues", eigenvalues)
+        values = _without_rounding_below_zero(eigenvalues)
         shares = np.ones(values.shape) if weights is None else checked("weights", weights)
         if values.ndim != 1 or not values.size or shares.shape != values.shape:
             raise ValueError(
@@ -139,6 +148,12 @@ class Gaussian(AbstractData):
         self.weights = shares / shares.sum()  # pyright: ignore[reportAttributeAccessIssue]
         self.eigenvalues = values / (self.weights @ values)
 
+    def rebuilt(self) -> "Gaussian":
+        again = Gaussian(self.eigenvalues, self.weights)
+        # Bad traced values have been replaced by now, and only the old status tells of them.
+        object.__setattr__(again, "status", first_failure(self.status, again.status))
+        return again
+
     @classmethod
     def isotropic(cls) -> "Gaussian":
         return cls()
@@ -147,12 +162,12 @@ class Gaussian(AbstractData):
     def power_law(cls, exponent: ArrayLike, size: int = 100) -> "Gaussian":
         """The eigenvalues k^(−exponent) for k = 1 … `size`."""
         ranks = np.arange(1.0, whole_number("size", size) + 1)
-        return cls(ranks ** -checked("exponent", exponent))
+        return cls(ranks ** -one_number("exponent", exponent))
 
     @classmethod
     def subspace(cls, psi_D: ArrayLike) -> "Gaussian":
         """Isotropic within a share `psi_D` of the directions, and zero in the others."""
-        share = checked("psi_D", psi_D)
+        share = one_number("psi_D", psi_D)
         return cls([1.0, 0.0], [share, 1 - share])
 
     @property
@@ -173,6 +188,15 @@ class Gaussian(AbstractData):
 
     def __repr__(self) -> str:
         return f"Gaussian({summarise(self.eigenvalues)}, weights={summarise(self.weights)})"
+
+
+def _without_rounding_below_zero(eigenvalues: Any) -> Any:
+    """Check eigenvalues, allowing for the tiny negative ones that `eigvalsh` gives for zeros."""
+    with contextlib.suppress(TypeError, ValueError):  # Traced, or left for `checked` to name.
+        given = np.asarray(eigenvalues)
+        rounding = given.size * np.finfo(given.dtype).eps * given.max()
+        eigenvalues = np.where((given < 0) & (given > -rounding), 0, given)
+    return checked("eigenvalues", eigenvalues)
 
 
 class Dataset(AbstractData):
@@ -251,4 +275,4 @@ class Dataset(AbstractData):
 def check_data(data: Any) -> AbstractData:
     if not isinstance(data, AbstractData):
         raise ValueError(f"data must be a HiddenManifold, Gaussian or Dataset, got {data!r:.60}")
-    return data
+    return data if data.is_as_built else data.rebuilt()

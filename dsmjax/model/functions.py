@@ -41,7 +41,8 @@ def from_function(function: Callable[..., Any], kinks: Any) -> Nonlinearity:
         values = _evaluate(function, _PROBE)
         if is_traced((values, kinks)):
             traced, constants = trace(function)
-            return Nonlinearity(name, Partial(traced, constants), measure(traced, constants, kinks))
+            measured = measure(traced, constants, kinks)
+            return Nonlinearity.of(name, Partial(traced, constants), measured, kinks)
         code = getattr(function, "__code__", type(function))
         key = code, name, np.asarray(values).tobytes(), kinks.tobytes()
         entry = _remembered.get(key)
@@ -78,7 +79,7 @@ def _build(name: str, function: Callable[..., Any], kinks: np.ndarray) -> _Entry
     traced, constants = trace(function)
     converted = Partial(traced, constants)
     measured = measure_smooth(jax.jit(converted)) or measure(traced, constants, kinks)
-    result = Nonlinearity(name, converted, measured)
+    result = Nonlinearity.of(name, converted, measured, kinks)
     if measured.edges is FINE_EDGES:
         return _Entry(result, np.zeros(0), None)
     landmarks = np.concatenate([measured.kinks - 1e-13, measured.kinks + 1e-13, measured.edges])

@@ -22,6 +22,7 @@ class Status(enum.IntEnum):
     UNRESOLVED = 3
     OUT_OF_RANGE = 4
     SINGULAR = 5
+    SLOW_SERIES = 6
 
     @property
     def message(self) -> str:
@@ -39,6 +40,7 @@ _MESSAGES = {
     ),
     Status.OUT_OF_RANGE: "too far outside the supported range to be accurate in float64",
     Status.SINGULAR: "the matrix is singular to working precision; use a larger lam",
+    Status.SLOW_SERIES: "the series over the noise is too slow; raise tolerance, or set test_samples",
 }
 
 

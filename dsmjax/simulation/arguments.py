@@ -8,12 +8,6 @@ from jax import Array
 from ..model.checks import check
 
 
-def one_number(name: str, value: Any) -> Any:
-    if (number := check(**{name: value})[name]).ndim:
-        raise ValueError(f"{name} must be one number, got {value!r:.60}")
-    return number
-
-
 def points(x: Any, d: int) -> Array:
     """An array of shape (..., d)."""
     x = jnp.asarray(x, float)

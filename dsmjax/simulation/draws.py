@@ -71,7 +71,8 @@ class Realisation(eqx.Module):
 
 def draw(data: AbstractData, *, d: int | None = None, key: Key, seed: int = 0) -> Realisation:
     """The data that `simulate` uses for this `key` and `seed`."""
-    d, D = check_data(data).dimension(d), None
+    data = check_data(data)
+    d, D = data.dimension(d), None
     require_memory(24.0 * d**2, f"data with d = {d:,}")
     if ratios := check(**data.ratios):
         if ratios["psi_D"].ndim:

@@ -49,7 +49,8 @@ def gaussian_equivalence(
         features: how many rows of W to compare.
         samples: the size of each of two independent sets that estimate the true moment.
     """
-    stream, d = as_stream(key), check_data(data).dimension(d)
+    data = check_data(data)
+    stream, d = as_stream(key), data.dimension(d)
     p, n = whole_number("features", features, 2), whole_number("samples", samples)
     numbers = {"t": t, "psi_n": n / d, "psi_p": p / d, "m": np.inf, "lam": 0.0}
     request = make_request(data, activation, d=d, seeds=seeds, test_samples=n, **numbers)

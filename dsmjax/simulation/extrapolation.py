@@ -80,6 +80,12 @@ def _check(simulations: Sequence[Simulation]) -> None:
         raise ValueError("extrapolation needs at least two seeds at every d, for its error bar")
     if len({(run.test.shape[1:], run.score is None, run.D is None) for run in simulations}) > 1:
         raise ValueError("the simulations must be of the same data, at the same points")
+    for name in simulations[0]._setting:
+        first, *others = values = [run._setting[name] for run in simulations]
+        if first is None or is_traced(values):
+            continue
+        if not all(np.allclose(first, other, rtol=1e-9, atol=1e-14) for other in others):
+            raise ValueError(f"the simulations differ in {name}, but may differ only in d")
     for name in ("n", "p", "D"):
         counts = [getattr(run, name) for run in simulations]
         if counts[0] is None or is_traced(counts):

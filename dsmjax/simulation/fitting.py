@@ -8,10 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..model.checks import RANGES, require_memory, whole_number
+from ..model.checks import RANGES, one_number, require_memory, whole_number
 from ..model.schedule import signal_and_noise
 from ..numerics.status import Status, first_failure, flag, is_traced, unless
-from .arguments import one_number
 from .moments import Terms
 from .plan import bytes_per_seed, require_room
 from .ridge import back_substitute, factorise, is_regular
@@ -78,7 +77,11 @@ def descend(
     steps = whole_number("steps", steps)
     batch = len(x) if batch_size is None else whole_number("batch_size", batch_size)
     require_memory(32.0 * batch * (network.p + network.d) + 16.0 * steps, "this training run")
-    return _descend(optimiser, steps, batch, draws, network, x, lam)
+    trained, losses = _descend(optimiser, steps, batch, draws, network, x, lam)
+    if not is_traced(losses) and not np.isfinite(losses).all():
+        step = np.isfinite(losses).argmin()
+        raise ValueError(f"training diverged at step {step}; lower the learning rate")
+    return trained, losses
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))

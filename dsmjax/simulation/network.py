@@ -12,12 +12,12 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ..model.catalogue import NonlinearityLike, nonlinearity
-from ..model.checks import require_memory, whole_number
+from ..model.checks import one_number, require_memory, whole_number
 from ..model.nonlinearity import Nonlinearity
 from ..numerics.status import summarise
 from ..numerics.streams import Key, Stream
 from . import archive, fitting
-from .arguments import one_number, points, rows
+from .arguments import points, rows
 from .draws import streams_of
 from .series import TOLERANCE
 

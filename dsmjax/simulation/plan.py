@@ -34,6 +34,7 @@ class Levels(NamedTuple):
 class Options(NamedTuple):
     tolerance: float
     dtype: Any
+    is_mixed: bool
     batch_size: int | None
 
 
@@ -90,7 +91,7 @@ def make_plan(
         counts, p = tuple(counts.tolist()), int(counts[-1])
         terms = Terms(most, options.dtype, options.dtype)
         if not is_traced(cut):
-            single = allows_single(cut.tails[t], d, p, options.tolerance)
+            single = options.is_mixed and allows_single(cut.tails[t], d, p, options.tolerance)
             noise_dtype = np.dtype(np.float32) if single else options.dtype
             terms = Terms(capacity(cut.order[t], most), options.dtype, noise_dtype)
         # Spare room is cheaper than another compilation, while the matrices are small.

@@ -51,18 +51,21 @@ def make_request(
     arrays = check(**numbers, tau=np.inf if tau is None else tau, **data.ratios)
     sizes, indices = find_sizes(data, d, arrays, test_samples), seed_indices(seeds)
     batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
-    options = Options(check_tolerance(tolerance), _check_dtype(dtype), batch_size)
+    options = Options(check_tolerance(tolerance), *_check_dtype(dtype), batch_size)
     by_name = {name: levels(arrays[name], sizes.n.shape) for name in ("t", "lam", "tau")}
     cut = choose_cut(activation, by_name["t"].values, sizes.d, options.tolerance)
     plan = make_plan(activation, sizes, by_name, cut, len(indices), options)
     return Request(data, activation, sizes, by_name, indices, cut, plan)
 
 
-def _check_dtype(dtype: Any) -> np.dtype:
+def _check_dtype(dtype: Any) -> tuple[np.dtype, bool]:
+    """The type of U, and whether its small terms may be in float32."""
+    if isinstance(dtype, str) and dtype == "mixed":
+        return np.dtype(np.float64), True
     for allowed in (np.float64, np.float32):
         if dtype in (allowed, allowed.__name__, getattr(jnp, allowed.__name__)):
-            return np.dtype(allowed)
-    raise ValueError(f"dtype must be float64 or float32, got {dtype!r:.60}")
+            return np.dtype(allowed), False
+    raise ValueError(f"dtype must be float64, float32 or mixed, got {dtype!r:.60}")
 
 
 def run_job(measure: Measure, request: Request, job: Job, stream: Stream) -> tuple[Any, Array]:

@@ -10,12 +10,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from ..model.checks import check, require_memory, whole_number
+from ..model.checks import check, one_number, require_memory, whole_number
 from ..model.schedule import signal_and_noise
 from ..numerics.blocks import even_size, join, split
 from ..numerics.status import is_traced
 from ..numerics.streams import Key, Stream, as_stream
-from .arguments import one_number
 
 Score = Callable[[Array, Array], Array]
 

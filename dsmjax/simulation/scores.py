@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from ..model.checks import check
+from ..model.checks import check, one_number
 from ..model.schedule import signal_and_noise
 from ..numerics.status import is_traced
-from .arguments import one_number, points, rows
+from .arguments import points, rows
 from .network import ScoreNetwork
 
 

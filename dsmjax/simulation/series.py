@@ -19,13 +19,12 @@ from ..model.functions import immediately
 from ..model.nonlinearity import Nonlinearity
 from ..model.schedule import signal_and_noise
 from ..numerics.quadrature import merge_edges, normal_rule
-from ..numerics.status import Status, is_traced
+from ..numerics.status import is_traced
 from .expansion import expand, is_two_lines
 from .smoothing import centre_edges
 
 TOLERANCE = 1e-4
 _MARGIN = 4  # At large t the errors of the fit move by more than the entries of U do.
-TOO_SLOW = Status.NOT_CONVERGED  # Of a series that does not reach its tolerance.
 
 
 class Cut(NamedTuple):

@@ -12,6 +12,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ..model.catalogue import NonlinearityLike
+from ..model.checks import check
 from ..model.data import AbstractData
 from ..numerics.status import AbstractResult, flag
 from ..numerics.streams import Key, as_stream
@@ -50,6 +51,7 @@ class Simulation(AbstractResult):
     n: np.ndarray
     p: np.ndarray
     D: np.ndarray | None
+    _setting: dict[str, Any]  # All else that must match for runs to be extrapolated together.
     d: int = eqx.field(static=True)
     _seed_axis: int = eqx.field(static=True)  # Counted from the end, which `vmap` leaves alone.
 
@@ -111,7 +113,7 @@ def simulate(
         test_samples: how many held-out samples to test on. By default Gaussian data need none,
             a folded manifold takes 2,000, and a `Dataset` a fifth of its rows, up to 2,000.
         tolerance: for cutting the series that averages over the noise.
-        dtype: "float32" is faster, and less accurate.
+        dtype: "float32" is faster, and less accurate. "mixed" uses it for small terms alone.
         batch_size: seeds per device at once. By default 1 on a CPU, and what fits on a GPU.
     """
     stream = as_stream(key)
@@ -122,10 +124,12 @@ def simulate(
     )
     results = [run_job(measure_errors, request, job, stream) for job in request.plan.jobs]
     errors, status = _assemble(results, request.plan.positions)
-    sizes = request.sizes
+    sizes, fold = request.sizes, getattr(request.data, "fold", None)
+    setting = check(t=t, lam=lam, m=m, tau=math.inf if tau is None else tau)
+    setting |= {"activation": request.activation.hermite, "fold": fold and fold.hermite}
     return Simulation(
         *(errors["test"], errors["train"], errors.get("score"), status),
-        *(sizes.n, sizes.p, sizes.D, sizes.d, -status.ndim),
+        *(sizes.n, sizes.p, sizes.D, setting, sizes.d, -status.ndim),
     )
 
 

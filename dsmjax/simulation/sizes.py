@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..model.checks import common_shape, whole_number
+from ..model.checks import common_shape, require_static, whole_number
 from ..model.data import AbstractData
-from ..numerics.status import is_traced
 
 Seeds = int | Sequence[int] | np.ndarray
 
@@ -29,7 +28,7 @@ class Sizes(NamedTuple):
 
 def count_of(name: str, ratio: Any, d: int) -> np.ndarray:
     """round(ratio·d), for the ratio `psi_<name>`."""
-    _require_static(f"psi_{name}", ratio)
+    require_static(f"psi_{name}", ratio)
     counts = np.floor(ratio * d + 0.5)
     if counts.min() < 1:
         raise ValueError(
@@ -41,11 +40,6 @@ def count_of(name: str, ratio: Any, d: int) -> np.ndarray:
             f"but a simulation allows at most {_LARGEST:.0e}"
         )
     return counts.astype(np.int64)
-
-
-def _require_static(name: str, value: Any) -> None:
-    if is_traced(value):
-        raise ValueError(f"{name} sets an array's size, so it must be static, not traced")
 
 
 def find_sizes(
@@ -84,7 +78,7 @@ def _held_out(data: AbstractData, test_samples: int | None) -> int | None:
 
 def draw_counts(m: Any, n: np.ndarray) -> np.ndarray:
     """`m` as integers of the shape of `n`, with 0 for infinitely many."""
-    _require_static("m", m)
+    require_static("m", m)
     draws = np.broadcast_to(np.where(np.isinf(m), 0, m), n.shape)
     if (fractional := draws[draws % 1 != 0]).size:
         raise ValueError(f"m must be a whole number or inf in a simulation, got {fractional[0]:g}")
@@ -95,7 +89,7 @@ def draw_counts(m: Any, n: np.ndarray) -> np.ndarray:
 
 def seed_indices(seeds: Seeds) -> np.ndarray:
     """A count k stands for the seeds 0 … k − 1."""
-    _require_static("seeds", seeds)
+    require_static("seeds", seeds)
     if np.ndim(seeds) == 0:
         count = whole_number("seeds", seeds)
         if count > 10**7:

@@ -17,7 +17,6 @@ from .draws import seed_streams
 from .moments import Moments, Samples, Terms, averaged_moments, drawn_moments
 from .population import gaussian_moments
 from .ridge import by_cholesky, by_eigenvectors
-from .series import TOO_SLOW
 from .smoothing import Smoother, smoother
 
 
@@ -116,7 +115,7 @@ def closed_form_moments(
     moments, converged = gaussian_moments(
         trial.W, covariance, h, model.activation, layout.tolerance, layout.terms.noise_dtype
     )
-    return moments, jnp.full(len(trial.W), unless(converged, TOO_SLOW))
+    return moments, jnp.full(len(trial.W), unless(converged, Status.SLOW_SERIES))
 
 
 def _averaged(
@@ -129,7 +128,7 @@ def _averaged(
         *(jnp.exp(-setting.t), model.smoother, setting.order, layout.terms),
     )
     return moments, first_failure(
-        unless(setting.converged, TOO_SLOW),
+        unless(setting.converged, Status.SLOW_SERIES),
         unless(errors < max(100 * layout.tolerance, 1e-4), Status.UNRESOLVED),
     )
 

@@ -19,6 +19,13 @@ TABLES, PICTURES = (".csv", ".nc"), (".png", ".pdf", ".svg")
 
 def save(result: "xr.Dataset | Table", path: str | os.PathLike[str]) -> None:
     """Write a sweep's result as NetCDF (.nc), or its numbers alone as CSV (.csv)."""
+    if not isinstance(result, Table) and not (
+        hasattr(result, "data_vars") and "format_version" in result.attrs
+    ):
+        raise ValueError(
+            f"save takes the Dataset from sweep or predict, with its attributes, "
+            f"not this {type(result).__name__}; for a part of it, use result[['test']]"
+        )
     path = check_output(path, TABLES)
     with replacing(path) as partial:
         if path.suffix.lower() == ".nc":

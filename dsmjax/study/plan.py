@@ -82,14 +82,14 @@ def make_plan(
     key: Any = 0,
 ) -> Plan:
     """Check the arguments of `sweep`, whose axes are the `numbers` that are not None."""
-    activation = nonlinearity(activation)
-    if is_traced((check_data(data), activation)):
+    data, activation = check_data(data), nonlinearity(activation)
+    if is_traced((data, activation)):
         raise ValueError("sweep cannot run under jit, vmap or grad; use learning_curve there")
     coords = _coordinates(data, numbers)
     axes = {name: np.atleast_1d(x) for name, x in coords.items()}
     first = {name: x[0] for name, x in axes.items()}
     data = with_psi_D(data, first.pop("psi_D", None))
-    model, _ = prepare(data, activation, **first | {n: axes[n] for n in ("m", "d") if n in axes})
+    model, _ = prepare(data, activation, **first | {"d": axes.get("d", math.inf)})
     outputs = _outputs(data, axes, outputs)
 
     if "eps" in axes:

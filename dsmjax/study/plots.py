@@ -1,9 +1,11 @@
 """Curves and phase diagrams, from a sweep or from any result."""
 
+import dataclasses
 import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import equinox as eqx
 import matplotlib
 import numpy as np
 import xarray as xr
@@ -49,7 +51,7 @@ def plot_curves(
     result: xr.Dataset | AbstractResult,
     y: str | Sequence[str] | None = None,
     *,
-    x: str | None = None,
+    x: Any = None,
     ax: Axes | None = None,
     **axes: Any,
 ) -> Axes:
@@ -63,6 +65,8 @@ def plot_curves(
         ax: where to draw, by default on a new figure.
         axes: for a result that is not a sweep, its axes in order, as in `psi_p=values`.
     """
+    if not (x is None or isinstance(x, str)):  # The axis of `eigenvalue_density` has that name.
+        axes, x = axes | {"x": x}, "x"
     table = _labelled(result, axes)
     names = _variables(table, y)
     x, others = curve_layout({str(d): n for d, n in table.sizes.items() if d != "seed"}, x)
@@ -113,8 +117,8 @@ def plot_phase(
         raise ValueError(f"a phase diagram needs two dimensions, got {field.dims}; use .sel")
     y, x = map(str, field.dims)
     field, ax = field.sortby([x, y]), ax or _new_axes()
-    field = field.isel({name: np.isfinite(field[name].values) for name in (x, y)})
     scales = {name: _scale(field[name].values, spacing=True) for name in (x, y)}
+    field = field.isel({name: _fits(field[name].values, scales[name]) for name in (x, y)})
     mesh = ax.pcolormesh(
         *(_cell_edges(field[name].values, scales[name]) for name in (x, y)),
         field.values,
@@ -173,16 +177,20 @@ def _labelled(result: Any, axes: dict[str, Any]) -> xr.Dataset:
     if not isinstance(result, AbstractResult):
         raise ValueError(f"cannot draw a {type(result).__name__}; pass a sweep or a result")
     coords = {name: np.ravel(values) for name, values in axes.items()}
-    names = ("test", "train", "score", "exact_test", "bias", "variance", "psi_n", "psi_n_stable")
+    fields = [field.name for field in dataclasses.fields(result)]
+    names = [name for name in (*fields, "score", "exact_test", "variance") if name[0] != "_"]
     if hasattr(result, "stderr"):
         parts = ((name, part) for name in names for part in ("mean", "stderr"))
         found = {f"sim_{n}_{part}": getattr(getattr(result, part), n, None) for n, part in parts}
     else:
         found = {name: getattr(result, name, None) for name in names}
-    found = {name: np.asarray(values) for name, values in found.items() if values is not None}
-    shape = next(iter(found.values())).shape if found else None
-    if shape != tuple(map(len, coords.values())):
-        raise ValueError(f"name the axes of this result of shape {shape}, as in psi_p=values")
+    shape = tuple(map(len, coords.values()))
+    found = {
+        name: np.asarray(x) for name, x in found.items() if eqx.is_array(x) and x.shape == shape
+    }
+    if not found:
+        points = result.status.shape[hasattr(result, "stderr") :]
+        raise ValueError(f"name the axes of this result of shape {points}, as in psi_p=values")
     return xr.Dataset({name: (tuple(coords), values) for name, values in found.items()}, coords)
 
 
@@ -228,6 +236,10 @@ def _scale(values: np.ndarray, spacing: bool = False) -> str:
         spacing and len(values) > 2 and np.allclose(np.diff(values, 2), 0, atol=1e-9 * values.max())
     )
     return "linear" if is_even else "log"
+
+
+def _fits(values: np.ndarray, scale: str) -> np.ndarray:
+    return np.isfinite(values) & ((values > 0) | (scale == "linear"))
 
 
 def _cell_edges(centres: np.ndarray, scale: str) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from ..model.catalogue import NonlinearityLike, nonlinearity
-from ..model.checks import checked, whole_number
+from ..model.checks import one_number, whole_number
 from ..model.data import AbstractData, Dataset, Gaussian
 from ..model.nonlinearity import Nonlinearity
 from ..numerics.status import describe_failures, first_failure
@@ -55,7 +55,8 @@ def predict(
         Variables along `varied` ("n" or "p") and `point`; docs/own-data.md lists them. Score
         errors are relative to the Gaussian with the covariance of the data.
     """
-    t, lam, seeds = _one_number("t", t), _one_number("lam", lam), whole_number("seeds", seeds, 0)
+    t, lam = float(one_number("t", t)), float(one_number("lam", lam))
+    seeds = whole_number("seeds", seeds, 0)
     sim_n, sim_p = _count("sim_n", sim_n), _count("sim_p", sim_p)
     activation = nonlinearity(activation)
     attrs = {"t": t, "lam": lam, "seeds": seeds} | describe_key(key)
@@ -106,13 +107,6 @@ def predict(
         {"varied": ["n", "p"]} | {name: (_DIMS, x) for name, x in coords.items()},
         describe(data, activation) | attrs | {"fixed_n": n, "fixed_p": p} | failed | versions(),
     )
-
-
-def _one_number(name: str, value: Any) -> float:
-    number = checked(name, value)
-    if number.ndim:
-        raise ValueError(f"{name} must be one number, got shape {number.shape}; or use sweep")
-    return float(number)
 
 
 def _count(name: str, value: Any) -> int:

@@ -5,11 +5,10 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 
-from ..model.data import AbstractData
+from ..model.data import AbstractData, HiddenManifold
 from ..model.nonlinearity import Nonlinearity
 from .grid import Chunk, Stage
 
@@ -18,7 +17,7 @@ _SEEDS_PER_DEVICE = 8
 
 
 def with_psi_D(data: AbstractData, psi_D: Any) -> AbstractData:
-    return data if psi_D is None else eqx.tree_at(lambda data: data.psi_D, data, psi_D)
+    return HiddenManifold(psi_D, data.fold) if isinstance(data, HiddenManifold) else data
 
 
 def pointwise_stage(

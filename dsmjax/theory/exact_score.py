@@ -38,7 +38,8 @@ class ExactScore(AbstractResult):
 
 def exact_score(data: AbstractData, *, t: ArrayLike) -> ExactScore:
     """The exact score's test error at time `t`, which broadcasts with the data's `psi_D`."""
-    arrays = check(t=t, **check_data(data).ratios)
+    data = check_data(data)
+    arrays = check(t=t, **data.ratios)
     if isinstance(data, HiddenManifold) and data.is_folded:
         safe, valid = _sanitise(arrays)
         found = maximise(Fold.of(data.fold), safe["t"], safe["psi_D"])

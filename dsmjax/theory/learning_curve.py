@@ -14,7 +14,14 @@ from ..model.data import AbstractData
 from ..model.schedule import signal_and_noise
 from ..numerics.deferred import Deferred
 from ..numerics.newton import Unknowns, implicit
-from ..numerics.status import AbstractResult, first_failure, flag, stand_in
+from ..numerics.status import (
+    AbstractResult,
+    Status,
+    describe_failures,
+    first_failure,
+    flag,
+    stand_in,
+)
 from .equations import Problem, equations, loss, state
 from .exact_score import ExactScore, exact_score, gaussian_exact_test
 from .points import Model, evaluate, locate, prepare
@@ -23,21 +30,21 @@ from .points import Model, evaluate, locate, prepare
 Scores = Deferred[tuple[Array, Array, Array]] | tuple[Array, Array, Array | None]
 
 
-class AbstractErrors(AbstractResult):
-    """The errors of a score model, per dimension.
+class AbstractScored(AbstractResult):
+    """A test error per dimension, and the score error that follows from it.
 
     Attributes:
-        test, train: the denoising loss on fresh and on training samples.
+        test: the denoising loss on fresh samples.
         exact_test: the test error E* of the exact score.
         score: the mean squared distance from the exact score, (test − E*)/h.
-        status: a `Status` per point, for `test` and `train`.
+        status: a `Status` per point, for all but those two.
 
     On a folded manifold E* is costly, so it is computed only once `score`, `exact_test` or
-    `score_status` is read. Where it fails, `score` is NaN and `score_status` says why.
+    `score_status` is read. Where it fails, `score` is NaN and `score_status` says why. Each
+    subclass has an `__init__` of its own, because Equinox's would flatten, and so compute, it.
     """
 
     test: eqx.AbstractVar[Array]
-    train: eqx.AbstractVar[Array]
     _scores: eqx.AbstractVar[Scores]
 
     def _read(self, index: int) -> Any:
@@ -56,17 +63,27 @@ class AbstractErrors(AbstractResult):
         status = self._read(2)
         return self.status if status is None else status
 
+    @property
+    def _is_deferred(self) -> bool:
+        return isinstance(self._scores, Deferred) and not self._scores.is_computed
+
+    def why(self) -> str:
+        """Say in words which points failed, in the score too once that has been computed."""
+        status = self.status if self._is_deferred else self.score_status
+        return describe_failures(status) or Status.OK.message
+
     def _shown(self) -> dict[str, Any]:
-        shown: dict[str, Any] = {"test": self.test, "train": self.train}
-        if isinstance(self._scores, Deferred) and not self._scores.is_computed:
+        shown = {n: x for n, x in super()._shown().items() if n != "_scores" and x is not None}
+        if self._is_deferred:
             return shown | {"score, exact_test": "computed when read"}
         return shown | {"score": self.score, "exact_test": self.exact_test}
 
 
-class LearningCurve(AbstractErrors):
-    """The errors of the ridge fit: all that `AbstractErrors` lists, and
+class LearningCurve(AbstractScored):
+    """The errors of the ridge fit: all that `AbstractScored` lists, and
 
     Attributes:
+        train: the denoising loss on the training samples.
         bias, variance: the squared bias and the variance, which sum to `score`. None if folded.
     """
 

@@ -54,7 +54,8 @@ def prepare(
     data: AbstractData, activation: NonlinearityLike, **numbers: Any
 ) -> tuple[Model, dict[str, Any]]:
     """Check a public function's arguments, and reduce them to what `jit` takes."""
-    arrays = check(**numbers, **check_data(data).ratios)
+    data = check_data(data)
+    arrays = check(**numbers, **data.ratios)
     kernel = nonlinearity(activation).kernel
     for name in ("m", "d"):
         if name in arrays and _is_infinite(arrays[name]):

@@ -12,22 +12,20 @@ from jax.typing import ArrayLike
 from ..model.catalogue import NonlinearityLike
 from ..model.data import AbstractData
 from ..numerics.batches import map_points
-from ..numerics.deferred import Deferred
 from ..numerics.minima import SAMPLES, find_minimum
 from ..numerics.newton import Unknowns, implicit
-from ..numerics.status import AbstractResult, Status, first_failure, flag, unless
-from .exact_score import exact_score
-from .learning_curve import scores_from_exact
+from ..numerics.status import Status, first_failure, flag, unless
+from .learning_curve import AbstractScored, Scores, scores_of
 from .points import Model, Points, locate, point_cost, prepare
 from .settings import check_order, given_status, solve_test
 
 
-class BestRidge(AbstractResult):
+class BestRidge(AbstractScored):
     """The best ridge penalty at each point.
 
     Attributes:
         lam: the λ within the bounds that has the least test error.
-        test, score: the errors there. `score` needs E*, so it is computed only once it is read.
+        test, score: the errors there. On a folded manifold `score` is computed when read.
         on_bound: whether `lam` is `lam_min` or `lam_max`.
         status: a `Status` per point.
     """
@@ -36,15 +34,13 @@ class BestRidge(AbstractResult):
     test: Array
     on_bound: Array
     status: Array
-    _score: Deferred[Array]
+    _scores: Scores
 
-    @property
-    def score(self) -> Array:
-        return self._score.value
-
-    def _shown(self) -> dict[str, Any]:
-        score = self.score if self._score.is_computed else "computed when read"
-        return {"lam": self.lam, "test": self.test, "score": score, "on_bound": self.on_bound}
+    def __init__(
+        self, lam: Array, test: Array, on_bound: Array, status: Array, scores: Scores
+    ) -> None:
+        self.lam, self.test, self.on_bound, self.status = lam, test, on_bound, status
+        self._scores = scores
 
 
 def best_ridge(
@@ -68,9 +64,7 @@ def best_ridge(
     )
     check_order(arrays, "lam_min", "lam_max")
     lam, test, on_bound, status = _best_ridge(model, arrays)
-    t = arrays["t"]
-    score = Deferred(lambda: scores_from_exact(test, status, exact_score(data, t=t), t)[1])
-    return BestRidge(lam, test, on_bound, status, score)
+    return BestRidge(lam, test, on_bound, status, scores_of(data, test, status, arrays["t"]))
 
 
 @jax.jit

@@ -10,13 +10,13 @@ from ..model.catalogue import NonlinearityLike
 from ..model.data import AbstractData
 from ..numerics.batches import map_points
 from ..numerics.status import flag
-from .learning_curve import AbstractErrors, Scores, scores_of
+from .learning_curve import AbstractScored, Scores, scores_of
 from .points import Model, Points, locate, prepare
 from .training_flow import flow_at, flow_cost
 
 
-class TrainingCurve(AbstractErrors):
-    """The errors after gradient flow for a time τ: all that `AbstractErrors` lists."""
+class TrainingCurve(AbstractScored):
+    """The errors after gradient flow for a time τ: `train`, and all that `AbstractScored` lists."""
 
     test: Array
     train: Array

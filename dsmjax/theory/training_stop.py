@@ -17,7 +17,7 @@ from ..model.data import AbstractData
 from ..numerics.batches import map_points
 from ..numerics.bracket import find_root
 from ..numerics.status import Status, first_failure, flag, unless
-from .learning_curve import AbstractErrors, Scores, scores_of
+from .learning_curve import AbstractScored, Scores, scores_of
 from .points import Model, Points, locate, pose, prepare
 from .training_flow import Flow, flow_at, flow_cost
 
@@ -28,8 +28,8 @@ _LEAST_GAIN = 1e-11  # A smaller gain over τ = ∞ may be rounding.
 _FLAT = 1e-9  # The scan cannot follow a smaller slope in log τ.
 
 
-class StoppingTime(AbstractErrors):
-    """The errors at the best time: all that `AbstractErrors` lists, and
+class StoppingTime(AbstractScored):
+    """The errors at the best time: all that `AbstractScored` lists, and
 
     Attributes:
         tau: that time, or inf if stopping early does not help.
@@ -46,9 +46,6 @@ class StoppingTime(AbstractErrors):
     ) -> None:
         self.tau, self.test, self.train, self.status = tau, test, train, status
         self._scores = scores
-
-    def _shown(self) -> dict[str, Any]:
-        return {"tau": self.tau} | super()._shown()
 
 
 def best_stopping_time(
