@@ -3,6 +3,7 @@
 import functools
 import importlib
 import math
+import pkgutil
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +19,12 @@ RANGES = {
     "lam": (1e-10, 100),
 }
 GRIDS = [(1, 1, 1, 1, 1), (5, 2, 5, 10, 2), (10, 10, 20, 50, 10)]
-PEERS = {"Numba": "numba_loop", "optimistix": "optimistix_newton", "SciPy": "scipy_root"}
+PEERS = {
+    "Numba": "numba_loop:grid_errors",
+    "optimistix": "optimistix_newton:grid_errors",
+    "optimistix, in batches": "optimistix_newton:grid_errors_in_batches",
+    "SciPy": "scipy_root:grid_errors",
+}
 WRONG = 1e-6  # Relative error of the test or the train error.
 _CHECKED = 200  # Points per grid that are compared with 80-digit values.
 
@@ -36,14 +42,14 @@ def random_axes(sizes: tuple[int, ...], seed: int = 2603) -> Axes:
 def _contender(name: str) -> Callable[[Axes], Any]:
     """A function from axes to the test and the train errors."""
     if name in PEERS:
-        return importlib.import_module(f".peers.{PEERS[name]}", __package__).grid_errors
+        return pkgutil.resolve_name(f"{__package__}.peers.{PEERS[name]}")
 
     import jax
 
     import dsmjax as dj
 
-    def by_sweep(axes: Axes, sweep: Any = dj.sweep) -> Any:
-        result = sweep(dj.HiddenManifold(1.0), "relu", progress=False, **axes)
+    def by_sweep(axes: Axes, outputs: Any = None) -> Any:
+        result = dj.sweep(dj.HiddenManifold(1.0), "relu", outputs=outputs, progress=False, **axes)
         return result.test.values, result.train.values
 
     @jax.jit
@@ -51,9 +57,10 @@ def _contender(name: str) -> Callable[[Axes], Any]:
         curve = dj.learning_curve(dj.HiddenManifold(numbers.pop("psi_D")), "relu", **numbers)
         return curve.test, curve.train
 
-    if name == "dsmjax sweep":
-        importlib.import_module("xarray")  # Imports are not timed for any contender.
-        return by_sweep
+    if name.startswith("dsmjax sweep"):
+        _ = dj.sweep, importlib.import_module("xarray")  # No contender's imports are timed.
+        # The peers compute the test and train errors alone. By default a sweep adds two more.
+        return by_sweep if name.endswith("default") else lambda x: by_sweep(x, ["test", "train"])
     return lambda axes: jax.device_get(by_jit(dict(zip(axes, np.ix_(*axes.values()), strict=True))))
 
 
@@ -84,7 +91,7 @@ def _relative_errors(axes: Axes, found: np.ndarray, count: int) -> np.ndarray:
 def main(quick: bool) -> None:
     for sizes in GRIDS[1:2] if quick else GRIDS:
         rows, ours = [], None
-        for name in ("dsmjax sweep", "dsmjax jit", *PEERS):
+        for name in ("dsmjax sweep", "dsmjax sweep, default", "dsmjax jit", *PEERS):
             axes = random_axes(sizes)
             if name == "SciPy":  # It would take minutes, so it gets a few whole (ψp, λ) planes.
                 axes |= {

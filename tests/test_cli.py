@@ -68,8 +68,14 @@ def test_failed_points_are_reported(run):
     assert np.isnan(columns(out)["test"]).sum() == 5
 
 
+def test_one_figure_is_drawn(run, tmp_path):
+    assert run("figures --only 3a --format pdf")[:2] == (0, f"figures{os.sep}figure-3a.pdf\n")
+    assert (tmp_path / "figures" / "figure-3a.pdf").read_bytes()[1:4] == b"PDF"
+
+
+@pytest.mark.slow
 def test_figures_are_all_drawn(run, tmp_path):
-    assert run("figures --d 10 --seeds 2 --psi-D 0.2,0.6")[0] == 0
+    assert run("figures --d 30 --seeds 2 --psi-D 0.2,0.6")[0] == 0
     names = {path.name for path in (tmp_path / "figures").iterdir()}
     assert names == {f"figure-{name}.png" for name in ("1", "2a", "2b", "3a", "3b", "4")}
 

@@ -71,7 +71,7 @@ def test_reference_values():
         assert (found.psi_n_stable > found.psi_n) == (row["crossings"] > 1)
 
 
-@pytest.mark.parametrize("with_m", [False, True])
+@pytest.mark.parametrize("with_m", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_random_settings_match_a_dense_scan(with_m):
     for seed, activation in enumerate(["relu", "tanh", "identity"]):
         at = log_uniform(seed, 1000)
@@ -159,6 +159,7 @@ def outputs(x):
     return jnp.log(jnp.stack([found.psi_n, found.psi_n_stable, found.floor]))
 
 
+@pytest.mark.slow
 def test_two_orders_of_derivatives_match_finite_differences():
     x = np.log([0.1, 0.001, 1000, 1e-4, 0.002, 0.01])
     direction = np.array([1.0, -0.7, 0.4, 2.0, 0.5, 1.5])
@@ -174,6 +175,7 @@ def test_two_orders_of_derivatives_match_finite_differences():
     np.testing.assert_allclose(curvature, difference(0, direction), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_bad_point_spoils_no_other_value_or_gradient():
     def first_three(psi_D, eps):
         found = dj.sample_complexity(dj.HiddenManifold(psi_D), "relu", eps=eps, **FIGURE_3)

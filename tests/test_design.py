@@ -45,6 +45,7 @@ def test_least_error_at_the_worst_of_several_times_beats_a_dense_grid():
     assert_beats(design, worst(**GRID), worst(**design.parameters))
 
 
+@pytest.mark.slow
 def test_fewest_samples_beats_a_dense_grid():
     at = {"t": T, "eps": error(T, **GRID).min((0, 1))}
     design = dj.best_design(DATA, "relu", over=OVER, **at)
@@ -135,6 +136,7 @@ def test_best_ridge_beats_a_dense_grid():
         assert 0.1 < best.on_bound.mean() < 0.9
 
 
+@pytest.mark.slow
 def test_best_ridge_under_vmap_and_grad():
     def best(psi_n, lam_max):
         at = {"t": 0.1, "psi_p": 8.0, "lam_min": 1e-6, "lam_max": lam_max}

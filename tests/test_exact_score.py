@@ -188,6 +188,7 @@ def test_against_message_passing():
     assert bound - np.mean(errors) > 10 * standard_error
 
 
+@pytest.mark.slow
 def test_gradients_of_a_fold_with_a_moving_jump_beside_bad_points():
     def outputs(t, psi_D, place):
         def fold(x):

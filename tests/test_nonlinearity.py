@@ -135,6 +135,7 @@ def test_a_traced_sharp_function_is_right_or_flagged():
         assert curve.status == status and np.isnan(curve.test)
 
 
+@pytest.mark.slow
 def test_derivatives_follow_a_moving_jump():
     """For a step at b, the variance of a feature's change is 2T(b, tan θ/2), with Owen's T."""
     h = 0.01

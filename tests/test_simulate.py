@@ -153,6 +153,7 @@ def test_reduced_precision_stays_close():
     np.testing.assert_allclose(errors(run(dtype="float32", **LARGE)), double, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_derivatives_match_differences_and_ignore_a_bad_point():
     def tests(t, lam, slope):
         at = {"d": 40, "seeds": 1, "psi_n": 0.5, "psi_p": np.array([0.5, 1]), "tolerance": 1e-6}

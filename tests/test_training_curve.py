@@ -167,6 +167,7 @@ def best_and_slope(data, at):
     return result, slope
 
 
+@pytest.mark.slow
 def test_no_time_beats_the_best_stopping_time():
     at = hard_points(2)
     del at["tau"], at["psi_D"]
@@ -181,6 +182,7 @@ def test_no_time_beats_the_best_stopping_time():
     assert (best.test <= np.min([curve(tau).test for tau in others], axis=0) + 2e-11).all()
 
 
+@pytest.mark.slow
 def test_the_best_stopping_time_is_differentiable():
     at = filled(t=0.01, psi_n=np.geomspace(2, 20, COUNT), psi_p=64, lam=1e-4)
     best, slope = best_and_slope(SPIKED, at)

@@ -1,5 +1,6 @@
 """A jitted, vmapped optimistix Newton, differentiated implicitly."""
 
+import functools
 from collections.abc import Mapping
 
 import jax
@@ -26,14 +27,17 @@ def _errors(s: Setting) -> Array:
     return jnp.stack(errors(value, *slopes, s))
 
 
-@jax.jit
-def _on_grid(t: Array, *others: Array) -> Array:
+@functools.partial(jax.jit, static_argnums=0)
+def _on_grid(batch: int | None, t: Array, *others: Array) -> Array:
     index, *rest = (x.ravel() for x in jnp.meshgrid(jnp.arange(len(t)), *others, indexing="ij"))
     settings = Setting(*(x[index] for x in levels(t, jnp)), *rest)
-    # On a CPU, batches that stay in cache are faster than one big vmap.
-    batch = 1000 if jax.default_backend() == "cpu" else len(index)
-    return jax.lax.map(_errors, settings, batch_size=min(batch, len(index))).T
+    return jax.lax.map(_errors, settings, batch_size=min(batch or len(index), len(index))).T
 
 
 def grid_errors(axes: Mapping[str, np.ndarray]) -> np.ndarray:
-    return np.asarray(_on_grid(*axes.values()))
+    return np.asarray(_on_grid(None, *axes.values()))
+
+
+def grid_errors_in_batches(axes: Mapping[str, np.ndarray]) -> np.ndarray:
+    """On a CPU, batches that stay in cache are faster than one big vmap."""
+    return np.asarray(_on_grid(1000, *axes.values()))

@@ -40,7 +40,7 @@ _MESSAGES = {
     ),
     Status.OUT_OF_RANGE: "too far outside the supported range to be accurate in float64",
     Status.SINGULAR: "the matrix is singular to working precision; use a larger lam",
-    Status.SLOW_SERIES: "the series over the noise is too slow; raise tolerance, or set test_samples",
+    Status.SLOW_SERIES: "the noise series is too slow; raise tolerance, or set test_samples",
 }
 
 

@@ -202,7 +202,8 @@ def _check_numbers(box: Box, **numbers: Any) -> dict[str, Any]:
     for name in _NUMBERS:
         if (name in box) == (numbers[name] is not None):
             raise ValueError(f"give {name} either a value or bounds in over, and not both")
-    return numbers | {name: 1.0 for name in _NUMBERS if name in box}
+    given = {name: value for name, value in numbers.items() if value is not None}
+    return given | {name: 1.0 for name in _NUMBERS if name in box}
 
 
 def _check_activation(activation: Any, design: dict[str, Any]) -> tuple[Family | None, Any]:
