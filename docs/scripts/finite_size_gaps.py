@@ -11,13 +11,12 @@ RANGES = {
     "psi_p": (1, 20),
     "lam": (1e-5, 1e-1),
 }
-SETTINGS = 40
 
 
-def gaps(activation: str, d: int, seeds: int) -> np.ndarray:
+def gaps(activation: str, d: int, seeds: int, settings: int) -> np.ndarray:
     """Relative gaps in the test error: one row for d = ∞, and one for the theory at `d`."""
     rng, rows = np.random.default_rng(0), []
-    for key in range(SETTINGS):
+    for key in range(settings):
         at = {name: np.exp(rng.uniform(*np.log(ends))) for name, ends in RANGES.items()}
         at |= {name: round(at[name] * d) / d for name in ("psi_D", "psi_n", "psi_p")}
         data = dj.HiddenManifold(at.pop("psi_D"))
@@ -30,6 +29,7 @@ def gaps(activation: str, d: int, seeds: int) -> np.ndarray:
 if __name__ == "__main__":
     print("| Activation | d | Limit: median | worst | With `d=`: median | worst |")
     print("| --- | --- | --- | --- | --- | --- |")
-    for activation, d, seeds in ("relu", 100, 8), ("tanh", 20, 64):
-        cells = [f"{f(row):.2%}" for row in gaps(activation, d, seeds) for f in (np.median, max)]
+    for activation, d, seeds, settings in ("relu", 100, 4, 30), ("tanh", 20, 32, 12):
+        found = gaps(activation, d, seeds, settings)
+        cells = [f"{f(row):.2%}" for row in found for f in (np.median, max)]
         print("|", " | ".join([activation, str(d), *cells]), "|", flush=True)

@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-import equinox as eqx
 import matplotlib
 import numpy as np
 import xarray as xr
@@ -185,9 +184,7 @@ def _labelled(result: Any, axes: dict[str, Any]) -> xr.Dataset:
     else:
         found = {name: getattr(result, name, None) for name in names}
     shape = tuple(map(len, coords.values()))
-    found = {
-        name: np.asarray(x) for name, x in found.items() if eqx.is_array(x) and x.shape == shape
-    }
+    found = {name: np.asarray(x) for name, x in found.items() if getattr(x, "shape", None) == shape}
     if not found:
         points = result.status.shape[hasattr(result, "stderr") :]
         raise ValueError(f"name the axes of this result of shape {points}, as in psi_p=values")

@@ -108,8 +108,9 @@ def _run_on_cluster(
 
 def _watch(counts: Iterable[int], stage: Stage, done: int, progress: bool) -> None:
     """Wait for the `counts` of finished points, with a progress bar once that takes a while."""
-    started, counts = time.monotonic(), iter(counts)
+    started, counts = None, iter(counts)
     for count in counts:
+        started = started or time.monotonic()  # The first chunk's time is mostly compilation.
         done += count
         if progress and done < stage.size and time.monotonic() - started > _QUIET_SECONDS:
             from tqdm import tqdm
