@@ -58,7 +58,7 @@ def main(quick: bool) -> None:
     psi_n = np.asarray(ours.result.psi_n)
 
     # The settings are independent draws, so the first few are a random subset.
-    count = 20 if quick else SETTINGS
+    count = 20 if quick else 200
     settings = np.stack(list(columns.values()), 1)[:count].tolist()
     rows = [
         {

@@ -51,8 +51,14 @@ def differences(point):
     return np.array(gradient, float).T, hessian
 
 
+def test_first_derivatives_in_every_parameter():
+    gradient = jax.jit(jax.jacrev(errors))(np.log(POINTS[0]))
+    assert_allclose(gradient, differences(POINTS[0])[0], rtol=1e-9, atol=1e-14)
+
+
 @pytest.mark.parametrize("inner", [jax.jacfwd, jax.jacrev])
 @pytest.mark.parametrize("outer", [jax.jacfwd, jax.jacrev])
+@pytest.mark.slow
 def test_first_and_second_derivatives_in_every_parameter(outer, inner):
     both = jax.jit(outer(lambda logs: (inner(errors)(logs),) * 2, has_aux=True))
     for point in POINTS:

@@ -218,6 +218,7 @@ def test_gradients_of_a_fold_with_a_moving_jump_beside_bad_points():
     assert_close([by_t[0, 0], by_psi_D[0, 0], by_place[0]], differences, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_second_derivatives_under_vmap():
     def test(fold):
         return lambda t, psi_D: dj.exact_score(dj.HiddenManifold(psi_D, fold), t=t).test

@@ -121,6 +121,7 @@ def test_simulations_resume_too(tmp_path, computed):
         sweep(checkpoint=tmp_path, key=1, **SIMULATED)
 
 
+@pytest.mark.slow
 def test_dask_gives_the_same_results_though_a_worker_is_killed(tmp_path, monkeypatch):
     large = {"t": np.geomspace(0.01, 1, 20)}  # More chunks than are ever in flight at once.
     own = dj.HiddenManifold(0.3, lambda x: x + jnp.tanh(x)), lambda x: jnp.sin(x)

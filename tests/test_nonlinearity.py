@@ -130,8 +130,9 @@ def test_a_traced_sharp_function_is_right_or_flagged():
     for gain in (0.7, 20.0):
         assert_kernel(standardise(gain), oracle.erf_kernel(gain))
     at = dict(t=0.1, psi_n=2, psi_p=3, lam=1e-3)
+    predict = jax.jit(lambda gain: dj.learning_curve(dj.Gaussian(), Erf(gain), **at))
     for gain, status in ((1e6, dj.Status.UNRESOLVED), (0.0, dj.Status.BAD_INPUT)):
-        curve = dj.learning_curve(dj.Gaussian(), standardise(gain), **at)
+        curve = predict(gain)
         assert curve.status == status and np.isnan(curve.test)
 
 

@@ -70,6 +70,7 @@ def test_the_empirical_score_returns_the_training_points(plane):
     np.testing.assert_allclose(generate(EmpiricalScore(x), 5, key=1), samples[:5], atol=1e-12)
 
 
+@pytest.mark.slow
 def test_networks_copy_only_when_samples_are_few():
     manifold = draw(dj.HiddenManifold(0.5), d=24, key=0)
 

@@ -106,6 +106,7 @@ def test_a_seed_does_not_depend_on_the_rest_of_the_call(m):
     assert not np.isin(run(m=m, key=8).test, alone.test).any()
 
 
+@pytest.mark.slow
 def test_a_seed_does_not_depend_on_the_device_count():
     script = f"""
 import jax, dsmjax as dj
@@ -131,6 +132,7 @@ def test_a_repeated_call_is_not_traced_again():
     assert request._run_job._cache_size() == compiled
 
 
+@pytest.mark.slow
 def test_a_table_agrees_with_the_closed_form():
     by_table = run(activation=lambda x: jnp.maximum(x, 0), **LARGE)
     np.testing.assert_allclose(errors(by_table), errors(run(**LARGE)), rtol=1e-5)

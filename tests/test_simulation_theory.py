@@ -39,6 +39,7 @@ def test_the_peak_is_at_m_times_psi_n():
     np.testing.assert_allclose(simulated.mean.train, theory.train, atol=0.005)
 
 
+@pytest.mark.slow
 def test_the_gap_from_gaussian_equivalence_falls_with_d():
     at = {"seeds": 6, "t": 0.1, "features": 64, "samples": 2048}
 

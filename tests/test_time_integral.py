@@ -75,6 +75,7 @@ def test_the_default_nodes_suffice_and_too_few_are_flagged():
     np.testing.assert_allclose(few.integral[few.ok], default.integral[few.ok], rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_gradients_beside_a_bad_point():
     def first(t_max, psi_n):
         at = {"t_min": np.array([0.01, 5.0, 0.01]), "psi_p": 4.0, "lam": 1e-3}
