@@ -7,7 +7,8 @@ import sys
 
 from .harness import describe_device, isolated
 
-SUITES = ("solver", "exact_score", "complexity", "simulator", "training", "interfaces")
+# A process inherits its parent's peak memory, so the suites that compute in this one come last.
+SUITES = ("solver", "exact_score", "interfaces", "simulator", "complexity", "training")
 
 
 def main() -> None:

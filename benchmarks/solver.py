@@ -22,7 +22,6 @@ GRIDS = [(1, 1, 1, 1, 1), (5, 2, 5, 10, 2), (10, 10, 20, 50, 10)]
 PEERS = {
     "Numba": "numba_loop:grid_errors",
     "optimistix": "optimistix_newton:grid_errors",
-    "optimistix, in batches": "optimistix_newton:grid_errors_in_batches",
     "SciPy": "scipy_root:grid_errors",
 }
 WRONG = 1e-6  # Relative error of the test or the train error.

@@ -1,6 +1,5 @@
 """A jitted, vmapped optimistix Newton, differentiated implicitly."""
 
-import functools
 from collections.abc import Mapping
 
 import jax
@@ -27,17 +26,12 @@ def _errors(s: Setting) -> Array:
     return jnp.stack(errors(value, *slopes, s))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _on_grid(batch: int | None, t: Array, *others: Array) -> Array:
+@jax.jit
+def _on_grid(t: Array, *others: Array) -> Array:
     index, *rest = (x.ravel() for x in jnp.meshgrid(jnp.arange(len(t)), *others, indexing="ij"))
     settings = Setting(*(x[index] for x in levels(t, jnp)), *rest)
-    return jax.lax.map(_errors, settings, batch_size=min(batch or len(index), len(index))).T
+    return jax.vmap(_errors)(settings).T
 
 
 def grid_errors(axes: Mapping[str, np.ndarray]) -> np.ndarray:
-    return np.asarray(_on_grid(None, *axes.values()))
-
-
-def grid_errors_in_batches(axes: Mapping[str, np.ndarray]) -> np.ndarray:
-    """On a CPU, batches that stay in cache are faster than one big vmap."""
-    return np.asarray(_on_grid(1000, *axes.values()))
+    return np.asarray(_on_grid(*axes.values()))
