@@ -10,15 +10,9 @@ import numpy as np
 import dsmjax as dj
 
 from .harness import Timing, report, timed
+from .solver import RANGES
 
-_RANGES = {
-    "t": (1e-6, 10),
-    "psi_D": (1e-3, 1),
-    "psi_n": (1e-3, 1e5),
-    "psi_p": (1e-3, 1e5),
-    "lam": (1e-10, 100),
-    "tau": (1e-3, 1e12),
-}
+_RANGES = RANGES | {"tau": (1e-3, 1e12)}
 
 
 def _time(function: Callable[..., Any], *arguments: Any, least: int = 3, **at: Any) -> Timing:
