@@ -12,6 +12,7 @@ import scipy.stats
 
 import dsmjax as dj
 from dsmjax.numerics.streams import Stream, as_stream
+from dsmjax.numerics.triangles import mirror
 from dsmjax.simulation.expansion import expand
 from dsmjax.simulation.moments import Terms, averaged_moments
 from dsmjax.simulation.population import gaussian_moments
@@ -35,7 +36,8 @@ def moments(activation, W, x, order, capacity):
 def _moments(activation, W, x, order, capacity):
     terms, count = Terms(capacity, np.dtype(float), np.dtype(float)), jnp.asarray(len(x))
     table = smoother(activation, jnp.sqrt(H), W.shape[1], capacity)
-    return averaged_moments(W, lambda i: x[i], count, len(x), A, table, order, terms)[0]
+    lower = averaged_moments(W, lambda i: x[i], count, len(x), A, table, order, terms)[0]
+    return lower._replace(U=mirror(lower.U))
 
 
 def assert_within_standard_error(U, V, activation, W, sample, rng):

@@ -71,33 +71,3 @@ def sum_chunks(function: Callable[[Array], Any], total: int, most: int) -> Any:
 
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, jnp.arange(size)))
     return jax.lax.scan(add, zeros, jnp.arange(0, total, size))[0]
-
-
-def tile_size(rows: int) -> int:
-    """Small tiles waste less on the diagonal and stay in a CPU's cache. A GPU needs large ones."""
-    return even_size(rows, 256 if jax.default_backend() == "cpu" else 4096)
-
-
-def symmetric(tile: Callable[[Any, Any], Array], blocks: Any, diagonal: Array) -> Array:
-    """The symmetric matrix with this `diagonal` and the tiles `tile(blocks[i], blocks[j])`.
-
-    Only the tiles with i ≥ j are computed: XLA has no symmetric product of its own.
-    """
-    count, rows = len(jax.tree.leaves(blocks)[0]), len(diagonal)
-    size = tile_size(rows)
-
-    def fill(matrix: Array, pair: Array) -> tuple[Array, None]:
-        i, j = pair
-        values = recomputed(tile)(*(jax.tree.map(lambda x, k=k: x[k], blocks) for k in (i, j)))
-        values = values.astype(matrix.dtype)
-        matrix = jax.lax.dynamic_update_slice(matrix, values.T, (j * size, i * size))
-        return jax.lax.dynamic_update_slice(matrix, values, (i * size, j * size)), None
-
-    empty = jnp.zeros((count * size, count * size), diagonal.dtype)
-    matrix, _ = jax.lax.scan(fill, empty, jnp.asarray(np.transpose(np.tril_indices(count))))
-    return with_diagonal(matrix[:rows, :rows], diagonal)
-
-
-def with_diagonal(matrix: Array, diagonal: Array) -> Array:
-    index = jnp.arange(len(matrix))
-    return matrix.at[index, index].set(diagonal, indices_are_sorted=True, unique_indices=True)

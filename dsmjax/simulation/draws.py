@@ -12,6 +12,7 @@ from ..model.checks import check, require_memory, whole_number
 from ..model.data import AbstractData, check_data
 from ..model.sources import AbstractSource, LatentSource
 from ..numerics.streams import Key, Stream, as_stream
+from ..numerics.triangles import mirror
 from .expansion import expand
 from .population import gaussian_moments
 from .series import TOLERANCE
@@ -99,4 +100,4 @@ def _covariance(source: AbstractSource) -> Array:
     matrix, fold = source.matrix, source.fold
     moments, _ = gaussian_moments(matrix, jnp.eye(len(matrix)), jnp.ones(()), fold, TOLERANCE)
     mean = expand(fold, jnp.zeros(1), jnp.linalg.norm(matrix, axis=1), 1).mean
-    return moments.U - jnp.outer(mean, mean)
+    return mirror(moments.U) - jnp.outer(mean, mean)

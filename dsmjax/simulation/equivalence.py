@@ -72,6 +72,6 @@ def _squares(
     second, second_status = held_out_moments(layout, model, trial)
     status = first_failure(gaussian_status, first_status, second_status)
     products = (first.U - gaussian.U) * (second.U - gaussian.U), gaussian.U**2
-    off_diagonal = ~jnp.eye(layout.sizes[-1], dtype=bool)
+    off_diagonal = jnp.tri(layout.sizes[-1], k=-1, dtype=bool)
     means = [product.mean(where=off_diagonal, dtype=float) for product in products]
     return means, status.max(keepdims=True)[None]

@@ -52,7 +52,7 @@ def _ridge_weights(
     trial = Trial(lambda indices: x[indices % len(x)], network.W / np.sqrt(layout.d), network.noise)
     moments, of_features = train_moments(layout, share(layout, network.activation, setting), trial)
     factor, factored, forward = factorise(moments, lam, layout.sizes)
-    B, inverse_norm = back_substitute(factor, forward)
+    B, inverse_norm = back_substitute(factor, forward, jnp.array(p))
     status = first_failure(
         unless(RANGES["lam"].holds(lam) & RANGES["t"].holds(setting.t), Status.BAD_INPUT),
         network.activation.status,

@@ -9,18 +9,20 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ..model.nonlinearity import Nonlinearity
-from ..numerics.blocks import join, recomputed, split, sum_chunks, symmetric, tile_size
+from ..numerics.blocks import sum_chunks
 from ..numerics.streams import Stream
+from ..numerics.triangles import add_gram, gram, inner, multiply, quadratic_terms, with_diagonal
 from .smoothing import Smoother
 
 Samples = Callable[[Array], Array]
 
 
 class Moments(NamedTuple):
-    U: Array
+    U: Array  # Its lower triangle.
     V: Array
     noise_power: Any = 1.0  # The mean of ‖z‖²/d, which finite draws do not make exactly 1.
 
@@ -28,10 +30,10 @@ class Moments(NamedTuple):
         """Those of the first `p` features."""
         return self._replace(U=self.U[:p, :p], V=self.V[:p])
 
-    def loss(self, B: Array) -> Array:
-        """The denoising loss of the estimate Bᵀf of z."""
-        quadratic = jnp.vdot(B, self.U @ B.astype(self.U.dtype))
-        return self.noise_power + (quadratic - 2 * jnp.vdot(B, self.V)) / B.shape[1]
+    def loss(self, B: Array, size: Array) -> Array:
+        """The denoising loss of the estimate Bᵀf of z, where B is 0 from row `size` on."""
+        terms = B * (quadratic_terms(self.U, B, size) - 2 * self.V)
+        return self.noise_power + terms.sum() / B.shape[1]
 
 
 class Terms(NamedTuple):
@@ -45,11 +47,6 @@ class Terms(NamedTuple):
 def chunk_size(p: int, capacity: int) -> int:
     """How many samples to expand at once."""
     return max(256, min(4096, 2**25 // (p * (capacity + 1))))
-
-
-def gram(left: Array, right: Array) -> Array:
-    """Inner products of rows. A GPU would otherwise round float32 to 10 bits."""
-    return jnp.einsum("...il,...jl->...ij", left, right, precision="highest")
 
 
 def averaged_moments(
@@ -67,45 +64,35 @@ def averaged_moments(
     The diagonal is exact, which keeps U positive semi-definite at any order. Also returns, for
     each feature, the error of interpolating it relative to the noise in it.
     """
-    p = len(W)
     norms = jnp.linalg.norm(W, axis=1)
     directions = W / norms[:, None]
-    blocks = split((directions, norms), tile_size(p))
-    kept = (jnp.arange(terms.capacity) < order)[:, None, None]
-
-    def tile(left: Any, right: Any) -> Array:
-        cosines, leading, higher = map(gram, left, right)
-        noise, _ = jax.lax.scan(
-            lambda total, term: ((total + term) * cosines, None),
-            jnp.zeros_like(cosines),
-            higher,
-            reverse=True,
-            unroll=terms.capacity <= 4,
-        )
-        return leading + noise
+    # With a zero diagonal, the higher degrees add nothing to that of U.
+    cosines = with_diagonal(gram(directions.astype(terms.noise_dtype)), jnp.zeros(len(W)))
 
     def sums(indices: Array) -> Any:
-        x, used = a * samples(indices), (indices < count)[None]
+        series, errors = smoother.at(inner(W, a * samples(indices)), norms, terms.capacity)
+        used = (indices < count)[None]
 
-        @recomputed
-        def expand_block(block: tuple[Array, Array]) -> Any:
-            direction, norm = block
-            series, errors = smoother.at(norm[:, None] * gram(direction, x), norm, terms.capacity)
-            factors = (
-                direction.astype(terms.dtype),
-                jnp.where(used, series.mean, 0).astype(terms.dtype),
-                jnp.where(kept & used[None], series.higher, 0).astype(terms.noise_dtype),
-            )
-            parts = series.mean**2, series.variance, series.higher[0], errors**2
-            return factors, [jnp.where(used, part, 0).sum(1) for part in parts]
+        def weighted(rows: Array, dtype: Any) -> Array:
+            return jnp.where(used, rows * count**-0.5, 0).astype(dtype)
 
-        factors, row_sums = jax.lax.map(expand_block, blocks)
-        square, variance, slope, error = join(row_sums, p)
-        U = symmetric(tile, factors, (square + variance).astype(terms.dtype))
-        return U, slope, variance, error
+        def add_degree(total: Array, index: Array) -> tuple[Array, None]:
+            def add(total: Array) -> Array:
+                rows = weighted(series.higher[index], total.dtype)
+                return multiply(add_gram(total, rows), cosines)
 
-    U, slope, variance, error = sum_chunks(sums, room, chunk_size(p, terms.capacity))
-    moments = _per_sample(Moments(U, directions * slope[:, None], count), count)
+            return jax.lax.cond(index < order, add, lambda total: total, total), None
+
+        by_degree = np.arange(terms.capacity)
+        noise, _ = jax.lax.scan(add_degree, jnp.zeros_like(cosines), by_degree, reverse=True)
+        U = add_gram(noise.astype(terms.dtype), weighted(series.mean, terms.dtype))
+        parts = series.higher[0], series.variance, errors**2
+        return U, *(part.sum(1, where=used) / count for part in parts)
+
+    U, slope, variance, error = sum_chunks(sums, room, chunk_size(len(W), terms.capacity))
+    moments = Moments(
+        with_diagonal(U, jnp.diagonal(U) + variance), (directions * slope[:, None]).astype(U.dtype)
+    )
     return moments, jax.lax.stop_gradient(jnp.sqrt(error / variance.mean()))
 
 
@@ -127,11 +114,9 @@ def drawn_moments(
     def sums(pairs: Array) -> Moments:
         draw, sample = jnp.divmod(pairs, count)
         z = noise.child(sample).paired(draw).normal(d)
-        features, used = activation(gram(W, a * samples(sample) + root_h * z)), draw < draws
+        features, used = activation(inner(W, a * samples(sample) + root_h * z)), draw < draws
         features = jnp.where(used[None], features, 0)
-        rounded = features.astype(dtype)
-        U = symmetric(gram, split(rounded, tile_size(p)), (rounded**2).sum(1))
-        return Moments(U, features @ z, (z**2).mean(1).sum(where=used))
+        return Moments(gram(features.astype(dtype)), features @ z, (z**2).mean(1).sum(where=used))
 
     return _per_sample(sum_chunks(sums, room, chunk_size(p, 1)), count * draws)
 

@@ -13,10 +13,9 @@ import numpy as np
 
 from ..model.checks import require_memory
 from ..model.nonlinearity import Nonlinearity
-from ..numerics.blocks import tile_size
 from ..numerics.status import is_traced
 from .moments import Terms, chunk_size
-from .ridge import SIZES_AT_ONCE, prefers_eigenvectors
+from .ridge import prefers_eigenvectors
 from .series import Cut, allows_single, capacity, highest_order
 from .sizes import Sizes
 from .trial import Layout
@@ -134,9 +133,8 @@ def bytes_per_seed(layout: Layout) -> float:
     d, p, terms = layout.d, layout.sizes[-1], layout.terms
     chunk = min(max(layout.room, layout.test_samples or 0), chunk_size(p, terms.capacity))
     matrices = (9 if layout.uses_eigenvectors else 6) * p**2 * terms.dtype.itemsize
-    expansions = (terms.capacity + 2) * (p * chunk + 3 * tile_size(p) * (chunk + 1000))
-    columns = 6 + 4 * min(len(layout.sizes), SIZES_AT_ONCE)
-    return matrices + 8.0 * (expansions + (columns * p + 4 * chunk + 6 * d) * d)
+    expansions = (terms.capacity + 2) * p * (2 * chunk + 1000)
+    return matrices + 8.0 * (expansions + (10 * p + 4 * chunk + 6 * d) * d)
 
 
 def require_room(size: float, what: str) -> float | None:

@@ -6,7 +6,6 @@ the correlation of two of these, and c_k(σ) the Hermite coefficients of u ↦ �
     Ũ_ij = Σ_k ρ_ij^k·c_k(σ_i)·c_k(σ_j)        Ṽ_i = √h·w_i·c_1(σ_i)/σ_i
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,9 +14,10 @@ import numpy as np
 from jax import Array
 
 from ..model.nonlinearity import Nonlinearity
-from ..numerics.blocks import map_batches, split, symmetric, tile_size
+from ..numerics.blocks import map_batches, recomputed
+from ..numerics.triangles import gram, with_diagonal
 from .expansion import Expansion, expand, is_two_lines, two_lines
-from .moments import Moments, gram
+from .moments import Moments
 from .series import typical_cosine_power
 
 _STRIDE, _STRIDES = 8, 16  # The series is summed in strides, for as long as it needs.
@@ -32,11 +32,14 @@ def gaussian_moments(
     dtype: Any = np.float64,
 ) -> tuple[Moments, Array]:
     """The moments if x_t has this `covariance`, and whether Ũ (in `dtype`) meets `tolerance`."""
-    p, projected = len(W), W @ covariance
-    widths = jnp.sqrt((projected * W).sum(1))
+    # The shift is of the size of rounding, and lets a singular covariance be factorised.
+    shift = jnp.finfo(float).eps * jnp.trace(covariance) * np.eye(len(covariance))
+    whitened = W @ jnp.linalg.cholesky(covariance + shift)
+    widths = jnp.linalg.norm(whitened, axis=1)
+    correlation = gram((whitened / widths[:, None]).astype(dtype))
     if is_two_lines(activation):
         series = expand(activation, jnp.zeros(1), widths, 1)
-        nonlinear, per_row, converged = _arcsine_terms(activation, dtype), widths, jnp.array(True)
+        nonlinear, converged = _arcsine_terms(activation, correlation, widths), jnp.array(True)
     else:
         each = map_batches(
             lambda width: expand(activation, jnp.zeros(()), width, 1 + _STRIDE * _STRIDES),
@@ -45,54 +48,44 @@ def gaussian_moments(
         )
         series = Expansion(each.mean, each.higher.T, each.variance)
         strides, converged = _strides_needed(activation, covariance, h, tolerance)
-        nonlinear, per_row = _series_terms(strides), each.higher[:, 1:]
-
-    def tile(left: Any, right: Any) -> Array:
-        correlation = gram(left[0], right[1])
-        mean, slope = (jnp.outer(left[k], right[k]) for k in (2, 3))
-        return mean + slope * correlation + nonlinear(correlation, left[4], right[4])
-
-    rows = projected / widths[:, None], W / widths[:, None], series.mean, series.higher[0], per_row
-    blocks = split([row.astype(dtype) for row in rows], tile_size(p))
-    U = symmetric(tile, blocks, (series.mean**2 + series.variance).astype(dtype))
+        nonlinear = _series_terms(series.higher[1:], correlation, strides)
+    linear = _outer(series.mean, dtype) + _outer(series.higher[0], dtype) * correlation
+    U = with_diagonal(linear + nonlinear, series.mean**2 + series.variance)
     return Moments(U, W * (jnp.sqrt(h) * series.higher[0] / widths)[:, None]), converged
 
 
-def _arcsine_terms(activation: Nonlinearity, dtype: Any) -> Callable[..., Array]:
+def _outer(vector: Array, dtype: Any) -> Array:
+    return jnp.outer(vector.astype(dtype), vector.astype(dtype))
+
+
+def _arcsine_terms(activation: Nonlinearity, correlation: Array, widths: Array) -> Array:
     """The terms of degree 2 and up: those of |x| are even, and those of sign x odd."""
-    f = two_lines(activation)
+    f, dtype = two_lines(activation), correlation.dtype
     even, odd = ((2 / np.pi * weight**2).astype(dtype) for weight in (f.bend, f.jump))
-
-    def terms(correlation: Array, left: Array, right: Array) -> Array:
-        # Short of ±1, where the two square roots have no derivative.
-        limit = 1 - float(np.finfo(dtype).eps)
-        rho = jnp.clip(correlation, -limit, limit)
-        angle = jnp.arcsin(rho)
-        of_abs = rho * angle - rho**2 / (1 + jnp.sqrt(1 - rho**2))
-        return even * jnp.outer(left, right) * of_abs + odd * (angle - rho)
-
-    return terms
+    # Short of ±1, where the square root has no derivative.
+    limit = 1 - float(np.finfo(dtype).eps)
+    rho = jnp.clip(correlation, -limit, limit)
+    cosine = jnp.sqrt(1 - rho**2)
+    angle = jnp.arctan(rho / cosine)  # XLA vectorises this, and not arcsin.
+    return even * _outer(widths, dtype) * (rho * angle + cosine - 1) + odd * (angle - rho)
 
 
-def _series_terms(strides: Array) -> Callable[..., Array]:
-    """The terms of degree 2 and up, by Horner's rule on the coefficients of each row."""
+def _series_terms(coefficients: Array, correlation: Array, strides: Array) -> Array:
+    """The terms of degree 2 and up, by Horner's rule on the coefficients of each feature."""
 
-    def terms(correlation: Array, left: Array, right: Array) -> Array:
-        def stride(total: Array, inputs: Any) -> tuple[Array, None]:
-            index, of_left, of_right = inputs
+    @recomputed
+    def stride(total: Array, inputs: tuple[Array, Array]) -> tuple[Array, None]:
+        index, by_degree = inputs
 
-            def add(total: Array) -> Array:
-                for k in reversed(range(_STRIDE)):
-                    total = (total + jnp.outer(of_left[k], of_right[k])) * correlation
-                return total
+        def add(total: Array) -> Array:
+            for row in by_degree[::-1]:
+                total = (total + _outer(row, total.dtype)) * correlation
+            return total
 
-            return jax.lax.cond(index < strides, add, lambda total: total, total), None
+        return jax.lax.cond(index < strides, add, lambda total: total, total), None
 
-        by_stride = (x.T.reshape(_STRIDES, _STRIDE, -1) for x in (left, right))
-        inputs = np.arange(_STRIDES), *by_stride
-        return correlation * jax.lax.scan(stride, 0 * correlation, inputs, reverse=True)[0]
-
-    return terms
+    inputs = np.arange(_STRIDES), coefficients.reshape(_STRIDES, _STRIDE, -1)
+    return correlation * jax.lax.scan(stride, 0 * correlation, inputs, reverse=True)[0]
 
 
 def _strides_needed(

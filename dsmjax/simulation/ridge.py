@@ -12,14 +12,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 
-from ..numerics.blocks import map_batches, with_diagonal
-from ..numerics.leading import leading_block, leading_cholesky
+from ..numerics.blocks import map_batches
 from ..numerics.streams import Stream
+from ..numerics.triangles import (
+    inner,
+    leading_block,
+    leading_cholesky,
+    leading_rows,
+    mirror,
+    solve_backward,
+    solve_forward,
+)
 from .moments import Moments
 
-SIZES_AT_ONCE = 8
 _TIERS = 4
 
 
@@ -35,32 +41,31 @@ def by_cholesky(train: Moments, test: Moments, sizes: tuple[int, ...], lams: Arr
 
     def at_ridge(lam: Array) -> Fit:
         factor, factored, forward = factorise(train, lam, sizes)
+        explained = jnp.cumsum((forward[:, :d] ** 2).sum(1))
 
-        def at_size(room: int, size: Array) -> Fit:
-            Y = jnp.where((jnp.arange(room) < size)[:, None], forward[:room], 0)
-            B, inverse_norm = back_substitute(factor[:room, :room], Y)
+        def at_size(size: Array) -> Fit:
+            B, inverse_norm = back_substitute(factor, leading_rows(forward, size), size)
             # At the optimum, BᵀUB = BᵀV − λBᵀB and BᵀV = YᵀY.
-            loss = train.noise_power - ((Y[:, :d] ** 2).sum() + lam * (B**2).sum()) / d
+            loss = train.noise_power - (explained[size - 1] + lam * (B**2).sum()) / d
             regular = (size <= factored) & is_regular(train.U, size, inverse_norm)
-            return Fit(test.leading(room).loss(B), loss, regular)
+            return Fit(test.loss(B, size), loss, regular)
 
-        return _over_sizes(at_size, sizes, SIZES_AT_ONCE)
+        return map_batches(at_size, np.array(sizes), 1)
 
     return map_batches(at_ridge, lams, 1)
 
 
 def factorise(train: Moments, lam: Array, sizes: tuple[int, ...]) -> tuple[Array, Array, Array]:
     """L with LLᵀ = U + λ, the largest size that it holds for, and L⁻¹ times V and a probe."""
-    shifted = with_diagonal(train.U, jnp.diagonal(train.U) + lam.astype(train.U.dtype))
-    factor, factored = leading_cholesky(shifted, sizes)
+    factor, factored = leading_cholesky(train.U, lam, sizes)
     probe = Stream(np.uint64(0)).normal(len(factor)).astype(factor.dtype)
     sides = jnp.column_stack([train.V, probe])
-    return factor, factored, solve_triangular(factor, sides, lower=True)
+    return factor, factored, solve_forward(sides, factor)
 
 
-def back_substitute(factor: Array, forward: Array) -> tuple[Array, Array]:
+def back_substitute(factor: Array, forward: Array, size: Array) -> tuple[Array, Array]:
     """B, and the probe's estimate of the Frobenius norm of (U + λ)⁻¹."""
-    solved = solve_triangular(factor, forward, lower=True, trans="T")
+    solved = solve_backward(forward, factor, size)
     return solved[:, :-1], jnp.linalg.norm(jax.lax.stop_gradient(solved[:, -1]))
 
 
@@ -80,11 +85,13 @@ def by_eigenvectors(
         (U, V, _), (test_U, test_V, _) = train.leading(room), test.leading(room)
         # The filler's eigenvalues are distinct, for derivatives, and negative, so they come first.
         filler = -jax.lax.stop_gradient(U[0, 0]) * np.linspace(1, 2, room)
-        values, vectors = jnp.linalg.eigh(leading_block(U, size, filler), symmetrize_input=False)
+        values, vectors = jnp.linalg.eigh(
+            mirror(leading_block(U, size, filler)), symmetrize_input=False
+        )
         Y = vectors.T @ V
         overlaps = (Y * (vectors.T @ test_V)).sum(1)
-        rounded = vectors.astype(test_U.dtype)
-        couplings = (rounded.T @ test_U @ rounded) * (Y @ Y.T)
+        rows = vectors.T.astype(test_U.dtype)
+        couplings = inner(inner(rows, mirror(test_U)), rows) * inner(Y, Y)
 
         def at_ridge(ridge: tuple[Array, Array]) -> Fit:
             gains = jnp.where(jnp.arange(room) < room - size, 0, _flow_gains(values, *ridge))
@@ -97,7 +104,7 @@ def by_eigenvectors(
         return map_batches(at_ridge, (lams, taus), 256)
 
     with jax.default_matmul_precision("highest"):
-        return jax.tree.map(jnp.transpose, _over_sizes(at_size, sizes, 1))
+        return jax.tree.map(jnp.transpose, _over_sizes(at_size, sizes))
 
 
 def _flow_gains(values: Array, lam: Array, tau: Array) -> Array:
@@ -112,14 +119,14 @@ def _flow_gains(values: Array, lam: Array, tau: Array) -> Array:
     return jnp.where(barely & ~ended, tau * (1 - steps / 2 + steps**2 / 6), quotient)
 
 
-def _over_sizes(at_size: Callable[[int, Array], Fit], sizes: tuple[int, ...], at_once: int) -> Fit:
+def _over_sizes(at_size: Callable[[int, Array], Fit], sizes: tuple[int, ...]) -> Fit:
     """Similar sizes share one compiled tier, with room for the largest of them."""
     tiers = min(_TIERS, 1 + sizes[-1] // 400)
     fits = []
     for _, group in itertools.groupby(sizes, lambda size: -(-size * tiers // sizes[-1])):
         tier = list(group)
         each = functools.partial(at_size, tier[-1])
-        fits.append(map_batches(each, np.array(tier), at_once))
+        fits.append(map_batches(each, np.array(tier), 1))
     return jax.tree.map(lambda *parts: jnp.concatenate(parts), *fits)
 
 

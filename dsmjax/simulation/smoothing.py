@@ -5,7 +5,7 @@ at each of the p·n entries would be slow, so it fills a table, which is then in
 one Chebyshev series in ‖w_i‖, and by polynomials on panels in the centre.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,8 @@ from jax import Array
 
 from ..model.nonlinearity import Nonlinearity
 from ..numerics.blocks import recomputed
+from ..numerics.elementary import shared
+from ..numerics.polynomials import find_piece, look_up
 from .expansion import Expansion, expand, is_two_lines, landmarks
 
 _REACH = 100.0  # The largest centre in the table.
@@ -47,32 +49,29 @@ class Table(NamedTuple):
         basis = [jnp.ones_like(scaled), scaled]
         while len(basis) < len(self.values):
             basis.append(2 * scaled * basis[-1] - basis[-2])
-        by_row = jnp.einsum("ci,ckqj->kqij", jnp.stack(basis), self.values)
+        terms, powers, panels = self.values.shape[1:]
+        by_row = jnp.stack(basis, axis=1) @ self.values.reshape(len(basis), -1)
 
-        # XLA makes one vectorised pass of this sum, and is far slower at `searchsorted`.
-        panel = sum((centres > edge).astype(np.int32) for edge in self.edges[1:-1])
-        panel = jax.lax.optimization_barrier(panel)
-        left, right = _pick(self.edges, panel), _pick(self.edges[1:], panel)
-        x = jnp.clip((2 * centres - left - right) / (right - left), -1, 1)
-        place = jnp.arange(len(norms), dtype=np.int32)[:, None] * by_row.shape[-1] + panel
+        panel = shared(find_piece(self.edges, centres))
+        left, right = look_up(self.edges, panel), look_up(self.edges[1:], panel)
+        x = shared(jnp.clip((2 * centres - left - right) / (right - left), -1, 1))
+        first = jnp.arange(len(norms), dtype=np.int32)[:, None] * by_row.shape[1] + panel
 
-        def interpolate(powers: Array) -> Array:
-            value = 0.0
-            for degree in reversed(range(len(_NODES))):
-                value = value * x + _pick(powers[degree].ravel(), place)
-            return jnp.asarray(value)
+        def interpolate(term: Array) -> Array:
+            value = jnp.zeros(())
+            for power in reversed(range(powers)):
+                value = value * x + look_up(
+                    by_row.ravel(), first + (term * powers + power) * panels
+                )
+            return value
 
-        parts = jax.lax.map(interpolate, by_row)
+        parts = jax.lax.map(interpolate, jnp.arange(terms, dtype=np.int32))
         inside = (jnp.abs(centres) < _REACH) & (jnp.abs(scaled) <= 1)[:, None]
-        errors = jnp.where(inside, _pick(self.errors, panel), jnp.inf)
+        errors = jnp.where(inside, look_up(self.errors, panel), jnp.inf)
         return Expansion(parts[0], parts[1:-1], parts[-1]), errors
 
 
 Smoother = ClosedForm | Table
-
-
-def _pick(values: Array, index: Any) -> Array:
-    return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def centre_edges(activation: Nonlinearity, root_h: Array) -> Array:

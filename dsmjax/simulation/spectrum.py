@@ -12,6 +12,7 @@ from ..model.catalogue import NonlinearityLike
 from ..model.data import AbstractData
 from ..numerics.status import AbstractResult, flag
 from ..numerics.streams import Key, Stream, as_stream
+from ..numerics.triangles import mirror
 from .request import make_request, run_one_point
 from .series import TOLERANCE
 from .sizes import Seeds
@@ -57,7 +58,7 @@ def _eigenvalues(
     layout: Layout, data: AbstractData, model: Model, seed: Stream
 ) -> tuple[Array, Array]:
     moments, status = train_moments(layout, model, draw_trial(layout, data, model, seed)[1])
-    return jnp.linalg.eigvalsh(moments.U), status.max(keepdims=True)[None]
+    return jnp.linalg.eigvalsh(mirror(moments.U)), status.max(keepdims=True)[None]
 
 
 @jax.jit
