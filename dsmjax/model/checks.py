@@ -85,7 +85,7 @@ def checked(name: str, value: Any) -> Any:
         index = np.unravel_index(np.argmin(good), numbers.shape)
         where = f" at index {', '.join(map(str, index))}" if index else ""
         raise ValueError(f"{name} must be in {allowed}, got {numbers[index].item()!r}{where}")
-    return numbers
+    return numbers[()]
 
 
 def check(**arguments: Any) -> dict[str, Any]:

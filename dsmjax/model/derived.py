@@ -10,6 +10,9 @@ class AbstractDerived(eqx.Module):
     parameters beside stale derived numbers. It must be built again before it is used.
     """
 
+    # Equinox's own lookup would take a third of the time of a call's checks.
+    __getattribute__ = object.__getattribute__
+
     def __check_init__(self) -> None:
         object.__setattr__(self, "_is_as_built", True)  # Not a field, so no such copy has it.
 

@@ -9,6 +9,8 @@ Chebyshev series on panels that halve towards √h = 0. So every activation cost
 point, shares one compiled solver, and keeps its relative accuracy as s² or v² vanishes.
 """
 
+import bisect
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -24,6 +26,7 @@ SMALLEST_H = 1e-10  # Below this, the table's rounding errors reach s².
 _PANELS, _ORDER = 11, 18
 
 _EDGES = np.append(0, 0.5 ** np.arange(_PANELS)[::-1])
+_INNER_EDGES = _EDGES[1:-1].tolist()
 _POINTS = np.polynomial.chebyshev.chebpts1(_ORDER)
 _FIT = np.linalg.inv(np.polynomial.chebyshev.chebvander(_POINTS, _ORDER - 1)).T
 _ROOT_H = (_EDGES[:-1, None] + np.diff(_EDGES)[:, None] * (_POINTS + 1) / 2).ravel()
@@ -39,15 +42,25 @@ class Kernel(NamedTuple):
     powers: Any  # μ₁², Σ_{k≥2} μ_k², μ₂², μ₃²
     table: Any  # The polynomials of v²/γ² and s²/√h: (2, power, panel)
     status: Any
+    only_panel: Any = None  # If given, the table holds this panel alone.
 
     def variances(self, a2: Array, h: Array) -> tuple[Array, Array]:
         """v² and s²."""
         root_h = jnp.sqrt(h)
-        panel = jnp.asarray(sum((root_h > edge).astype(np.int32) for edge in _EDGES[1:-1]))
+        if self.only_panel is None:
+            piece = panel = jnp.asarray(sum((root_h > x).astype(np.int32) for x in _INNER_EDGES))
+        else:
+            piece, panel = jnp.zeros(h.shape, np.int32), jnp.full(h.shape, self.only_panel)
         left, width = (look_up(x, panel) for x in (_EDGES, np.diff(_EDGES)))
         x = 2 * (root_h - left) / width - 1
-        signal, noise = (jnp.abs(piecewise_polynomial(part, panel, x)) for part in self.table)
+        signal, noise = (jnp.abs(piecewise_polynomial(part, piece, x)) for part in self.table)
         return signal * a2**2, noise * root_h
+
+    def at_one_time(self, t: float) -> "Kernel":
+        """With only the panel that `t` needs. XLA runs a program this small without its threads."""
+        panel = bisect.bisect_left(_INNER_EDGES, math.sqrt(-math.expm1(-2 * t)))
+        table = self.table[..., panel, None].copy()
+        return Kernel(self.powers, table, self.status, np.int32(panel))
 
     def scaled(self, variance: Any) -> "Kernel":
         return Kernel(self.powers * variance, self.table * variance, self.status)

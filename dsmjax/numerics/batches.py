@@ -44,13 +44,13 @@ def map_points(function: Callable[[Any], Any], points: Any, cost: int = 1) -> An
     return jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), results)
 
 
-def as_one_kernel(function: Callable[..., Any]) -> Any:
+def as_one_kernel(function: Callable[..., Any], cost: int) -> Any:
     """On a CPU, compile small elementwise loops into one function, which XLA then calls once.
 
     Dispatching each of them costs a fifth of a block's time. The result is not differentiable.
     """
     call = getattr(xla_metadata, "xla_metadata_call", None)  # JAX 0.10 lacks it.
-    if call is None or jax.default_backend() != "cpu":
+    if call is None or cost > 1 or jax.default_backend() != "cpu":
         return function
     return call(function, xla_cpu_small_call="true", inlineable="false")
 
@@ -62,7 +62,7 @@ def fill_blocks(function: Callable[[Array], Any], used: Array, block: int, size:
     """
     traced = jax.jit(function)  # So that finding its shapes does not trace it a second time.
     shapes = traced.eval_shape(jnp.zeros((), int))
-    empty = jax.tree.map(lambda x: jnp.zeros(size, x.dtype), shapes)
+    empty = jax.tree.map(lambda x: jnp.zeros((size, *x.shape[1:]), x.dtype), shapes)
 
     def fill(index: Array, results: Any) -> Any:
         first = index * block

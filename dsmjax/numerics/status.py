@@ -92,13 +92,19 @@ def _flag_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 def is_traced(tree: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))  # pyright: ignore[reportAttributeAccessIssue]
+    kinds = set(map(type, jax.tree_util.tree_leaves(tree)))
+    return any(map(_is_tracer, kinds))
+
+
+@functools.cache
+def _is_tracer(kind: type) -> bool:
+    return issubclass(kind, jax.core.Tracer)  # pyright: ignore[reportAttributeAccessIssue]
 
 
 def describe_failures(status: ArrayLike) -> str:
     """One line that counts the failed points by cause; empty if there are none."""
     codes = np.asarray(status)
-    causes, counts = np.unique(codes[codes != Status.OK], return_counts=True)
+    causes, counts = np.unique(codes[codes != OK], return_counts=True)
     return "; ".join(
         f"{count:,} of {codes.size:,} points failed: {Status(cause).message}"
         for cause, count in zip(causes, counts, strict=True)

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from ..model.nonlinearity import Nonlinearity
@@ -83,7 +82,7 @@ def averaged_moments(
 
             return jax.lax.cond(index < order, add, lambda total: total, total), None
 
-        by_degree = np.arange(terms.capacity)
+        by_degree = jnp.arange(terms.capacity)
         noise, _ = jax.lax.scan(add_degree, jnp.zeros_like(cosines), by_degree, reverse=True)
         U = add_gram(noise.astype(terms.dtype), weighted(series.mean, terms.dtype))
         parts = series.higher[0], series.variance, errors**2

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from ..numerics.batches import as_one_kernel, block_size, fill_blocks
+from ..numerics.chunks import aligned
 from ..numerics.status import flag
 from ..theory.learning_curve import gaussian_errors
 from ..theory.points import Model, Points, find_roots, noise_levels, point_cost
@@ -30,7 +31,7 @@ def curve_stage(model: Model, axes: dict[str, np.ndarray], outputs: Sequence[str
 def _compute(model: Model, outputs: tuple[str, ...], block: int, width: int, chunk: Chunk) -> Any:
     names = tuple(chunk.axes)
     length = -(-chunk.size // block) * block
-    columns = _aligned((len(names), width))
+    columns = aligned((len(names), width))
     # Each time is sent once, so that its noise levels are computed once.
     times = chunk.runs("t", length)
     columns[0, : len(times)] = times
@@ -39,13 +40,6 @@ def _compute(model: Model, outputs: tuple[str, ...], block: int, width: int, chu
     stride = chunk.stride("t")
     layout = np.array([length, len(times), chunk.start % stride, stride])
     return _errors(model, columns, layout, names, outputs, block)
-
-
-def _aligned(shape: tuple[int, int]) -> np.ndarray:
-    """An empty array that JAX reads in place on a CPU, instead of copying it."""
-    size = shape[0] * shape[1]
-    spare = np.empty(size + 8)
-    return spare[-spare.ctypes.data % 64 // 8 :][:size].reshape(shape)
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4, 5))
@@ -75,6 +69,4 @@ def _errors(
         errors = gaussian_errors(root, problem)
         return {name: flag(status == 0, errors[name]) for name in outputs} | {"status": status}
 
-    if point_cost(model) == 1:
-        errors_from = as_one_kernel(errors_from)
-    return fill_blocks(errors_from, length, block, width)
+    return fill_blocks(as_one_kernel(errors_from, point_cost(model)), length, block, width)

@@ -2,15 +2,13 @@
 
 import contextlib
 import itertools
-import os
 import time
 from collections.abc import Callable, Iterable
-from concurrent import futures
 from typing import Any
 
-import jax
 import numpy as np
 
+from ..numerics.chunks import on_threads
 from .checkpoint import Checkpoint
 from .grid import Stage
 
@@ -51,30 +49,8 @@ def run_stage(
 
 
 def _run_here(stage: Stage, spans: list[Span], finish: Callable[..., int]) -> Any:
-    """A compiled elementwise loop uses one core, so each core or device gets chunks of its own."""
-    if stage.uses_all_cores or len(spans) <= 1:
-        yield from (finish(span, stage.run(*span)) for span in spans)
-        return
-    devices = jax.local_devices()
-    # Two threads to each: one prepares a chunk while the other waits for its own.
-    threads = 2 * (_core_count() if devices[0].platform == "cpu" else len(devices))
-
-    def work(span: Span, device: Any) -> int:
-        # Naming the first device would compile again what a single chunk has compiled.
-        with jax.default_device(None if device == devices[0] else device):
-            return finish(span, stage.run(*span))
-
-    pool = futures.ThreadPoolExecutor(threads)
-    try:
-        yield from pool.map(work, spans, itertools.cycle(devices))
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _core_count() -> int:
-    if hasattr(os, "sched_getaffinity"):  # Only the cores that a batch job was given.
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    each = map if stage.uses_all_cores else on_threads
+    yield from each(lambda span: finish(span, stage.run(*span)), spans)
 
 
 def _run_on_cluster(

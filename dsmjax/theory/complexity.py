@@ -12,10 +12,19 @@ from jax.typing import ArrayLike
 
 from ..model.catalogue import NonlinearityLike
 from ..model.data import AbstractData
+from ..numerics.chunks import for_any_shape
 from ..numerics.crossings import Crossings, find_crossings
 from ..numerics.newton import Unknowns, implicit
-from ..numerics.status import AbstractResult, Status, first_failure, flag, stand_in, unless
-from .points import Model, Points, pose
+from ..numerics.status import (
+    AbstractResult,
+    Status,
+    first_failure,
+    flag,
+    is_traced,
+    stand_in,
+    unless,
+)
+from .points import Model, Points, point_cost, pose
 from .settings import Settings, map_settings, prepare_settings, solve_test, worst_error
 
 # The error is linear in ψn this many times below its finest scale, and in 1/ψn as far above.
@@ -24,6 +33,7 @@ _TAIL = 10.0
 _NEAR_ZERO, _NEAR_INFINITY = 1e-13, 1e-30
 # test − E* is all rounding error below this share of E*.
 _SMALLEST_EXCESS = 1e-12
+_GAUGES = 3  # At least this many steer the walk.
 
 
 class Case(enum.IntEnum):
@@ -76,9 +86,16 @@ def sample_complexity(
         eps: the bound ε.
         times: instead of `t`, a list of times at all of which the bound must hold.
     """
-    return fewest_samples(
-        *prepare_settings(data, activation, t, times, psi_p=psi_p, lam=lam, eps=eps, m=m, d=d)
-    )
+    numbers = {"psi_p": psi_p, "lam": lam, "eps": eps, "m": m, "d": d}
+    model, settings = prepare_settings(data, activation, t, times, **numbers)
+    if is_traced((model, settings)):
+        return fewest_samples(model, settings)
+    cost = max(point_cost(model), _GAUGES) * len(settings.t)
+    return for_any_shape(_from_columns, model, settings.columns(), cost)
+
+
+def _from_columns(model: Model, columns: Any) -> SampleComplexity:
+    return fewest_samples(model, Settings.from_columns(columns))
 
 
 @jax.jit

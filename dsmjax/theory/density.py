@@ -6,7 +6,6 @@ falls short of p, and above the atom a density: −Im g/(πψp) at the ridge −
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -18,7 +17,7 @@ from ..numerics.batches import map_points
 from ..numerics.elementary import reciprocal
 from ..numerics.status import AbstractResult, flag, stand_in
 from .continuation import follow
-from .points import Model, Points, locate, point_cost, prepare, solve_points
+from .points import Model, Points, locate, point_cost, prepare, run, solve_points
 
 # The ridge swings from the positive axis to the negative one, halving the angle that is left.
 _ANGLES_LEFT = np.append(np.pi * np.array([0.8, 0.6, 0.4]), 0.5 ** np.arange(0.5, 44))
@@ -56,13 +55,16 @@ def eigenvalue_density(
     The other arguments are those of `learning_curve`, with m = d = ∞. All numbers broadcast.
     A bulk can be narrow and close to the atom: a grid that is logarithmic in x − atom finds it.
     """
-    return _density(*prepare(data, activation, t=t, psi_n=psi_n, psi_p=psi_p, x=x))
+    model, arrays = prepare(data, activation, t=t, psi_n=psi_n, psi_p=psi_p, x=x)
+    return run(_density, model, arrays, _cost(model))
 
 
-@jax.jit
+def _cost(model: Model) -> int:
+    return len(_SWING) * point_cost(model)
+
+
 def _density(model: Model, arrays: dict[str, Any]) -> EigenvalueDensity:
-    cost = len(_SWING) * point_cost(model)
-    return map_points(lambda x: _density_at(model, x), locate(model, arrays), cost)
+    return map_points(lambda x: _density_at(model, x), locate(model, arrays), _cost(model))
 
 
 def _density_at(model: Model, points: Points) -> EigenvalueDensity:

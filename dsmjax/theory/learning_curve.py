@@ -24,7 +24,7 @@ from ..numerics.status import (
 )
 from .equations import Problem, equations, loss, state
 from .exact_score import ExactScore, exact_score, gaussian_exact_test
-from .points import Model, evaluate, locate, prepare
+from .points import Model, evaluate, locate, point_cost, prepare, run
 
 # E*, the score error and their status. A status of None is that of the test error.
 Scores = Deferred[tuple[Array, Array, Array]] | tuple[Array, Array, Array | None]
@@ -129,8 +129,8 @@ def learning_curve(
     """
     model, arrays = prepare(data, activation, t=t, psi_n=psi_n, psi_p=psi_p, lam=lam, m=m, d=d)
     if not data.is_folded:
-        return _gaussian_curve(model, arrays)
-    (test, train), status = _folded_curve(model, arrays)
+        return run(_gaussian_curve, model, arrays, point_cost(model))
+    (test, train), status = run(_folded_curve, model, arrays, point_cost(model))
     return LearningCurve(test, train, None, status, scores_of(data, test, status, arrays["t"]))
 
 
@@ -186,14 +186,12 @@ def gaussian_errors(root: Unknowns, problem: Problem) -> dict[str, Array]:
     }
 
 
-@jax.jit
 def _gaussian_curve(model: Model, arrays: dict[str, Any]) -> LearningCurve:
     errors, status = evaluate(gaussian_errors, model, locate(model, arrays))
     scores = errors["exact_test"], errors["score"], None
     return LearningCurve(errors["test"], errors["train"], errors["bias"], status, scores)
 
 
-@jax.jit
 def _folded_curve(model: Model, arrays: dict[str, Any]) -> tuple[tuple[Array, Array], Array]:
     return evaluate(fit_errors, model, locate(model, arrays))
 

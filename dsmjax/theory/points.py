@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +16,13 @@ from ..model.kernel import SMALLEST_H, Kernel
 from ..model.schedule import signal_and_noise
 from ..model.spectra import Atoms, MarchenkoPastur, Spectrum
 from ..numerics.batches import map_points
+from ..numerics.chunks import for_any_shape
 from ..numerics.newton import Unknowns, find_root
 from ..numerics.status import Status, first_failure, flag, is_traced, stand_in, unless
 from .equations import Features, Problem, equations, start
 from .finite_size import NODES, block
 
+T = TypeVar("T")
 # λ = 0 is a limit, in which ω may vanish with λ. This is as good as 0 in float64.
 _SMALLEST_RIDGE = 1e-36
 
@@ -71,11 +73,23 @@ def prepare(
         finite = {k: power for k, power in powers.items() if is_traced(power) or power > 1e-24}
     is_linear = not is_traced(kernel.powers) and kernel.powers[1] == 0
     features = Features.LINEAR if is_linear else Features.NONLINEAR
-    return Model(data.spectrum, kernel, data.status, finite, features), arrays
+    spectrum = data.spectrum
+    if isinstance(spectrum, MarchenkoPastur):
+        spectrum = MarchenkoPastur(None, *spectrum[1:])  # It is among the arrays.
+    return Model(spectrum, kernel, data.status, finite, features), arrays
 
 
 def _is_infinite(value: Any) -> bool:
-    return not is_traced(value) and value.ndim == 0 and bool(value == np.inf)
+    return isinstance(value, np.ndarray | float) and value.ndim == 0 and bool(value == np.inf)
+
+
+def run(program: Callable[[Model, Any], T], model: Model, arrays: dict[str, Any], cost: int) -> T:
+    """`program` on what `prepare` returned, compiled once for all shapes."""
+    if set(map(type, arrays.values())) == {np.float64} and isinstance(
+        model.kernel.table, np.ndarray
+    ):
+        model = model._replace(kernel=model.kernel.at_one_time(arrays["t"]))
+    return for_any_shape(program, model, arrays, cost)
 
 
 def noise_levels(kernel: Kernel, t: Array) -> tuple[Levels, Array]:

@@ -4,7 +4,6 @@ f(q) = q/2 + ½ log(1 − q) + Ψ(q)/ψ_D has the slope (E[E[w | Y, V]²] − ψ
 Only the table of the channel's averages is costly, and it does not depend on ψ_D.
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +14,7 @@ from jax.lax import stop_gradient
 
 from ..model.schedule import signal_and_noise
 from ..numerics.bracket import find_root
+from ..numerics.chunks import on_threads
 from ..numerics.pointwise import pointwise
 from ..numerics.status import Status, first_failure, is_traced, unless
 from .replica_fold import Fold, survey
@@ -72,7 +72,6 @@ def _time_by_time(fold: Fold, t: Any, psi_D: Any) -> Maximum:
     t, psi_D = np.broadcast_arrays(t, psi_D)
     times, ratios, rows = t.ravel(), psi_D.ravel(), np.zeros((t.size, len(Maximum._fields)))
 
-    @jax.enable_x64(True)  # A new thread would not inherit a scoped setting.
     def solve(points: np.ndarray) -> None:
         time = _at_time(fold, times[points[0]], ratios[points].min())
         for batch in np.split(points, range(_BATCH, len(points), _BATCH)):
@@ -80,9 +79,7 @@ def _time_by_time(fold: Fold, t: Any, psi_D: Any) -> Maximum:
 
     order = np.argsort(times)  # The slow times go first, and the quick ones fill the gaps.
     groups = np.split(order, np.unique(times[order], return_index=True)[1])[1:]
-    with ThreadPoolExecutor() as pool:
-        uses_threads = len(groups) > 1 and jax.default_backend() == "cpu"
-        list((pool.map if uses_threads else map)(solve, groups))
+    list(on_threads(solve, groups))
     return _unpacked(rows, t.shape)
 
 

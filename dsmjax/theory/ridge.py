@@ -16,7 +16,7 @@ from ..numerics.minima import SAMPLES, find_minimum
 from ..numerics.newton import Unknowns, implicit
 from ..numerics.status import Status, first_failure, flag, unless
 from .learning_curve import AbstractScored, Scores, scores_of
-from .points import Model, Points, locate, point_cost, prepare
+from .points import Model, Points, locate, point_cost, prepare, run
 from .settings import check_order, given_status, solve_test
 
 
@@ -63,14 +63,16 @@ def best_ridge(
         data, activation, t=t, psi_n=psi_n, psi_p=psi_p, m=m, d=d, lam_min=lam_min, lam_max=lam_max
     )
     check_order(arrays, "lam_min", "lam_max")
-    lam, test, on_bound, status = _best_ridge(model, arrays)
+    lam, test, on_bound, status = run(_best_ridge, model, arrays, _cost(model))
     return BestRidge(lam, test, on_bound, status, scores_of(data, test, status, arrays["t"]))
 
 
-@jax.jit
+def _cost(model: Model) -> int:
+    return SAMPLES * point_cost(model)
+
+
 def _best_ridge(model: Model, arrays: dict[str, Any]) -> tuple[Array, Array, Array, Array]:
-    cost = point_cost(model) * SAMPLES
-    return map_points(functools.partial(_search, model), locate(model, arrays), cost)
+    return map_points(functools.partial(_search, model), locate(model, arrays), _cost(model))
 
 
 def _search(model: Model, points: Points) -> tuple[Array, Array, Array, Array]:

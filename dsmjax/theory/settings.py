@@ -27,6 +27,15 @@ class Settings(NamedTuple):
     exact_test: Any
     exact_status: Any
 
+    def columns(self) -> tuple[dict[str, Any], list[list[Any]]]:
+        """Concrete settings as arrays that all broadcast, with one of its own for each time."""
+        return self.numbers, [list(np.asarray(timed, float)) for timed in self[1:]]
+
+    @classmethod
+    def from_columns(cls, columns: tuple[dict[str, Any], list[list[Any]]]) -> "Settings":
+        numbers, (t, exact_test, status) = columns[0], map(jnp.stack, columns[1])
+        return cls(numbers, t, exact_test, status.astype(np.int8))
+
     def one_by_one(self) -> tuple[tuple[int, ...], list["Settings"]]:
         """The shape that concrete settings broadcast to, and each of them alone."""
         shape = np.broadcast_shapes(common_shape(self.numbers), self.exact_test.shape[1:])

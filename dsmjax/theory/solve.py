@@ -13,7 +13,7 @@ from ..model.spectra import MarchenkoPastur
 from ..numerics.newton import Unknowns, implicit
 from ..numerics.status import AbstractResult
 from .equations import Problem, equations, state
-from .points import Model, evaluate, locate, prepare
+from .points import Model, evaluate, locate, point_cost, prepare, run
 
 
 class Solution(AbstractResult):
@@ -42,10 +42,10 @@ def solve(
     lam: ArrayLike,
 ) -> Solution:
     """Solve the ζ-equations. The arguments are those of `learning_curve`."""
-    return _solve(*prepare(data, activation, t=t, psi_n=psi_n, psi_p=psi_p, lam=lam))
+    model, arrays = prepare(data, activation, t=t, psi_n=psi_n, psi_p=psi_p, lam=lam)
+    return run(_solve, model, arrays, point_cost(model))
 
 
-@jax.jit
 def _solve(model: Model, arrays: dict[str, Any]) -> Solution:
     (zeta, *rest), status = evaluate(_paper_quantities, model, locate(model, arrays))
     K, dK_dq, dK_dz = rest

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -11,7 +10,7 @@ from ..model.data import AbstractData
 from ..numerics.batches import map_points
 from ..numerics.status import flag
 from .learning_curve import AbstractScored, Scores, scores_of
-from .points import Model, Points, locate, prepare
+from .points import Model, Points, locate, prepare, run
 from .training_flow import flow_at, flow_cost
 
 
@@ -47,11 +46,10 @@ def training_curve(
     """
     numbers = {"t": t, "psi_n": psi_n, "psi_p": psi_p, "lam": lam, "tau": tau}
     model, arrays = prepare(data, activation, **numbers)
-    test, train, status = _errors(model, arrays)
+    test, train, status = run(_errors, model, arrays, flow_cost(model))
     return TrainingCurve(test, train, status, scores_of(data, test, status, arrays["t"]))
 
 
-@jax.jit
 def _errors(model: Model, arrays: dict[str, Any]) -> tuple[Array, Array, Array]:
     def at(points: Points) -> tuple[Array, Array, Array]:
         flow, status = flow_at(model, points, points.numbers["tau"])

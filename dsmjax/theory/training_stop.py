@@ -18,7 +18,7 @@ from ..numerics.batches import map_points
 from ..numerics.bracket import find_root
 from ..numerics.status import Status, first_failure, flag, unless
 from .learning_curve import AbstractScored, Scores, scores_of
-from .points import Model, Points, locate, pose, prepare
+from .points import Model, Points, locate, pose, prepare, run
 from .training_flow import Flow, flow_at, flow_cost
 
 _STRIDE = 0.75  # In log τ, from one contour to the next.
@@ -59,13 +59,16 @@ def best_stopping_time(
 ) -> StoppingTime:
     """The `tau` at which `training_curve` has its least test error, and least score error."""
     model, arrays = prepare(data, activation, t=t, psi_n=psi_n, psi_p=psi_p, lam=lam)
-    tau, test, train, status = _best(model, arrays)
+    tau, test, train, status = run(_best, model, arrays, _cost(model))
     return StoppingTime(tau, test, train, status, scores_of(data, test, status, arrays["t"]))
 
 
-@jax.jit
+def _cost(model: Model) -> int:
+    return 2 * flow_cost(model)
+
+
 def _best(model: Model, arrays: dict[str, Any]) -> tuple[Array, Array, Array, Array]:
-    return map_points(lambda x: _best_at(model, x), locate(model, arrays), 2 * flow_cost(model))
+    return map_points(lambda x: _best_at(model, x), locate(model, arrays), _cost(model))
 
 
 def _best_at(model: Model, points: Points) -> tuple[Array, Array, Array, Array]:
