@@ -161,6 +161,36 @@ def test_a_repeated_call_compiles_nothing():
     assert not compiled
 
 
+def test_a_new_shape_does_not_compile_the_solver_again():
+    dj.learning_curve(dj.HiddenManifold(0.3), "relu", **AT | {"psi_p": [1, 2]})
+    with compilations() as compiled:
+        dj.learning_curve(dj.HiddenManifold([[0.3], [1]]), "abs", **AT | {"t": [0.1, 0.2, 1]})
+        dj.learning_curve(dj.HiddenManifold(0.3), "relu", **AT | {"lam": np.ones(20_000)})
+    assert {event["fun_name"] for event in compiled} <= {"jit(_trimmed)"}
+
+
+@pytest.mark.parametrize("shape", [(3, 83), (31, 256), (5, 4001)])
+def test_a_plain_call_equals_the_jitted_one(shape):
+    at = {name: x.reshape(shape) for name, x in log_uniform(5, np.prod(shape)).items()}
+    at |= {"t": at["t"][:, :1], "lam": at["lam"][0]}
+
+    def call(at):
+        return dj.solve(dj.HiddenManifold(at["psi_D"]), "relu", **{name: at[name] for name in AT})
+
+    plain, jitted = call(at), jax.jit(call)(at)
+    assert isinstance(plain.zeta, jax.Array) and plain.ok.all()
+    assert_allclose(plain.zeta, jitted.zeta, rtol=1e-11)
+
+
+def test_one_point_equals_a_list_on_every_panel_and_edge_of_the_kernel():
+    edges = -np.log1p(-(0.25 ** np.arange(1, 12))) / 2
+    times = np.concatenate(
+        [edges, np.nextafter(edges, 0), np.nextafter(edges, 1), 1.7 * edges, [9]]
+    )
+    call = lambda t: dj.learning_curve(dj.Gaussian(), "relu", **AT | {"t": t}).test  # noqa: E731
+    assert_allclose([call(t) for t in times], call(times), rtol=1e-12)
+
+
 def test_the_folded_score_is_computed_only_when_read(monkeypatch):
     from dsmjax.theory import learning_curve as module
 

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import compilations
 
 import dsmjax as dj
+from dsmjax.numerics import chunks
 from dsmjax.study import runner
 from dsmjax.study.grid import Chunk
 
@@ -38,7 +39,7 @@ def test_a_chunk_holds_the_points_of_the_full_grid(sizes, start, length):
     start %= np.prod(sizes)
     for name, full in zip(axes, np.meshgrid(*axes.values(), indexing="ij"), strict=True):
         expected = full.ravel().take(np.arange(start, start + length), mode="wrap")
-        assert_array_equal(Chunk(axes, start, start + 1).values(name, length), expected)
+        assert_array_equal(Chunk(axes, start, start + 1).fill(name, np.empty(length)), expected)
 
 
 @pytest.mark.parametrize("sizes", [(3, 4, 5), (7, 101, 53), (40_000, 1, 1)])
@@ -66,7 +67,7 @@ def test_host_memory_is_the_results_plus_a_constant():
     result = dj.sweep(DATA, "relu", **AT | {"psi_n": np.geomspace(1, 9, 200_000)}, progress=False)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert result.nbytes > 150e6 and peak < result.nbytes + 10e6 + 6e6 * runner._core_count()
+    assert result.nbytes > 150e6 and peak < result.nbytes + 10e6 + 6e6 * chunks._core_count()
 
 
 def test_a_folded_sweep_has_the_replica_score():

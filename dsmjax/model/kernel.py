@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..numerics.blocks import recomputed
 from ..numerics.polynomials import look_up, piecewise_polynomial, to_monomials
 from ..numerics.quadrature import REACH, Function, merge_edges, normal_rule
 
@@ -123,7 +124,7 @@ def small_noise_by_quadrature(remainder: Function, edges: Array, kinks: Array) -
     breaks = jnp.concatenate([edges[1:-1], kinks])
     ends = np.array([-REACH, REACH])
 
-    @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
+    @recomputed
     def at(angle: Array) -> Array:
         cos, sin = jnp.cos(angle / 2), jnp.sin(angle / 2)
 

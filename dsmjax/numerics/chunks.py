@@ -15,7 +15,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from .batches import as_one_kernel, block_size, fill_blocks
+from .elementwise import as_one_kernel, block_size, fill_blocks
 from .status import is_traced
 
 T = TypeVar("T")

@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 from ..model.catalogue import NonlinearityLike
 from ..model.checks import check
 from ..model.data import AbstractData
+from ..numerics.statistics import standard_error
 from ..numerics.status import AbstractResult, flag
 from ..numerics.streams import Key, as_stream
 from .request import make_request, run_job
@@ -63,7 +64,7 @@ class Simulation(AbstractResult):
     @property
     def stderr(self) -> Errors:
         """The standard error of `mean`. NaN if there is only one seed."""
-        return self._over_seeds(lambda x, axis: x.std(axis, ddof=1) / math.sqrt(x.shape[axis]))
+        return self._over_seeds(standard_error)
 
     def _over_seeds(self, statistic: Callable[[Array, int], Array]) -> Errors:
         errors = Errors(self.test, self.train, self.score)

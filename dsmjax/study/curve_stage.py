@@ -8,15 +8,15 @@ import jax
 import numpy as np
 from jax import Array
 
-from ..numerics.batches import as_one_kernel, block_size, fill_blocks
 from ..numerics.chunks import aligned
+from ..numerics.elementwise import as_one_kernel, block_size, fill_blocks
 from ..numerics.status import flag
 from ..theory.learning_curve import gaussian_errors
 from ..theory.points import Model, Points, find_roots, noise_levels, point_cost
 from .grid import Chunk, Stage
 
-_CHUNK = 32_000  # Points enough to hide a call's overhead, on a CPU.
-_MOST_BLOCKS = 129
+_CHUNK = 64_000  # Points enough to hide a call's overhead, on a CPU.
+_MOST_BLOCKS = 253
 
 
 def curve_stage(model: Model, axes: dict[str, np.ndarray], outputs: Sequence[str]) -> Stage:
@@ -25,7 +25,14 @@ def curve_stage(model: Model, axes: dict[str, np.ndarray], outputs: Sequence[str
     width = block * min(-(-_CHUNK // block), _MOST_BLOCKS)
     variables = dict.fromkeys(outputs, np.float64) | {"status": np.int8}
     compute = functools.partial(_compute, model, tuple(outputs), block, width)
-    return Stage("curve", axes, variables, width, compute)
+    # One block is kept back for the times that a chunk's padding and its first run may add.
+    most = (_time_room(block, width) - block - 1) * Chunk(axes, 0, 0).stride("t")
+    return Stage("curve", axes, variables, min(width, most), compute)
+
+
+def _time_room(block: int, width: int) -> int:
+    """How many times a chunk can hold. On most grids it has one or two."""
+    return block * (3 + width // block // 8)
 
 
 def _compute(model: Model, outputs: tuple[str, ...], block: int, width: int, chunk: Chunk) -> Any:
@@ -36,7 +43,7 @@ def _compute(model: Model, outputs: tuple[str, ...], block: int, width: int, chu
     times = chunk.runs("t", length)
     columns[0, : len(times)] = times
     for column, name in zip(columns[1:], names[1:], strict=True):
-        column[:length] = chunk.values(name, length)
+        chunk.fill(name, column[:length])
     stride = chunk.stride("t")
     layout = np.array([length, len(times), chunk.start % stride, stride])
     return _errors(model, columns, layout, names, outputs, block)
@@ -57,7 +64,7 @@ def _errors(
     def levels_from(first: Array) -> Any:
         return noise_levels(model.kernel, jax.lax.dynamic_slice(columns, (0, first), (1, block))[0])
 
-    by_time = fill_blocks(levels_from, time_count, block, width)
+    by_time = fill_blocks(levels_from, time_count, block, min(_time_room(block, width), width))
 
     def errors_from(first: Array) -> dict[str, Array]:
         numbers = jax.lax.dynamic_slice_in_dim(columns[1:], first, block, axis=1)

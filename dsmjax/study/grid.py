@@ -36,14 +36,15 @@ class Chunk(NamedTuple):
         period = np.concatenate([axis[first:], axis[: min(first, count)]])
         return np.tile(period, -(-count // len(period)))[:count]
 
-    def values(self, name: str, length: int) -> np.ndarray:
-        """The axis's value at each of `length` points from `start`."""
-        runs, stride = self.runs(name, length), self.stride(name)
-        skipped = self.start % stride
-        if stride <= length:
-            return (runs.repeat(stride) if stride > 1 else runs)[skipped : skipped + length]
-        head = min(stride - skipped, length)
-        return runs.repeat([head, length - head][: len(runs)])
+    def fill(self, name: str, column: np.ndarray) -> np.ndarray:
+        """Write into `column` the axis's value at each point from `start`."""
+        runs, stride = self.runs(name, len(column)), self.stride(name)
+        first = stride - self.start % stride
+        count = max(len(column) - first, 0) // stride
+        last = first + count * stride
+        column[:first], column[last:] = runs[0], runs[-1]
+        column[first:last].reshape(count, stride)[:] = runs[1 : 1 + count, None]
+        return column
 
 
 class Stage(NamedTuple):

@@ -12,6 +12,7 @@ from ..model.catalogue import NonlinearityLike, nonlinearity
 from ..model.checks import checked, require_memory, whole_number
 from ..model.data import AbstractData, check_data
 from ..model.nonlinearity import Nonlinearity
+from ..numerics.statistics import standard_error
 from ..numerics.status import Status, describe_failures, is_traced
 from ..theory.exact_score import exact_score
 from ..theory.points import prepare
@@ -225,10 +226,8 @@ def _simulated_variables(
         per_seed = values[name].transpose([dims.index(dim) for dim in ordered])
         variables[f"sim_{name}"] = ordered, per_seed
         if name != "status":
-            count, mean = len(per_seed), per_seed.mean(0)
-            spread = per_seed.std(0, ddof=1) if count > 1 else np.full_like(mean, np.nan)
-            variables[f"sim_{name}_mean"] = ordered[1:], mean
-            variables[f"sim_{name}_stderr"] = ordered[1:], spread / count**0.5
+            variables[f"sim_{name}_mean"] = ordered[1:], per_seed.mean(0)
+            variables[f"sim_{name}_stderr"] = ordered[1:], standard_error(per_seed, 0)
     return variables
 
 

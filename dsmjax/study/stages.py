@@ -36,7 +36,7 @@ def pointwise_stage(
 def _call(
     function: Callable[..., Any], data: AbstractData, variables: Sequence[str], chunk: Chunk
 ) -> dict[str, Any]:
-    numbers = {name: chunk.values(name, _WIDTH) for name in chunk.axes}
+    numbers = {name: chunk.fill(name, np.empty(_WIDTH)) for name in chunk.axes}
     result = function(with_psi_D(data, numbers.pop("psi_D", None)), **numbers)
     return {name: getattr(result, name) for name in variables}
 
@@ -77,7 +77,7 @@ def _simulate(
 
     names = list(chunk.axes)
     outer, inner = names[: names.index("seed")], names[names.index("seed") + 1 :]
-    numbers = {name: chunk.values(name, 1)[0] for name in outer}
+    numbers = {name: chunk.runs(name, 1)[0] for name in outer}
     numbers |= dict(zip(inner, np.ix_(*(chunk.axes[name] for name in inner)), strict=True))
     seeds = chunk.runs("seed", chunk.size).tolist()
     data = with_psi_D(data, numbers.pop("psi_D", None))

@@ -13,8 +13,8 @@ from jax.typing import ArrayLike
 
 from ..model.catalogue import NonlinearityLike
 from ..model.data import AbstractData
-from ..numerics.batches import map_points
 from ..numerics.elementary import reciprocal
+from ..numerics.elementwise import map_points
 from ..numerics.status import AbstractResult, flag, stand_in
 from .continuation import follow
 from .points import Model, Points, locate, point_cost, prepare, run, solve_points

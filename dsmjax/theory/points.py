@@ -15,8 +15,8 @@ from ..model.data import AbstractData, check_data
 from ..model.kernel import SMALLEST_H, Kernel
 from ..model.schedule import signal_and_noise
 from ..model.spectra import Atoms, MarchenkoPastur, Spectrum
-from ..numerics.batches import map_points
 from ..numerics.chunks import for_any_shape
+from ..numerics.elementwise import map_points
 from ..numerics.newton import Unknowns, find_root
 from ..numerics.status import Status, first_failure, flag, is_traced, stand_in, unless
 from .equations import Features, Problem, equations, start
@@ -80,7 +80,7 @@ def prepare(
 
 
 def _is_infinite(value: Any) -> bool:
-    return isinstance(value, np.ndarray | float) and value.ndim == 0 and bool(value == np.inf)
+    return isinstance(value, float) and value == np.inf
 
 
 def run(program: Callable[[Model, Any], T], model: Model, arrays: dict[str, Any], cost: int) -> T:

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from ..model.catalogue import NonlinearityLike
 from ..model.data import AbstractData
-from ..numerics.batches import map_points
+from ..numerics.elementwise import map_points
 from ..numerics.minima import SAMPLES, find_minimum
 from ..numerics.newton import Unknowns, implicit
 from ..numerics.status import Status, first_failure, flag, unless

@@ -11,7 +11,7 @@ from jax import Array
 from ..model.catalogue import NonlinearityLike
 from ..model.checks import checked, common_shape
 from ..model.data import AbstractData
-from ..numerics.batches import map_points
+from ..numerics.elementwise import map_points
 from ..numerics.newton import Unknowns
 from ..numerics.status import first_failure, is_traced, stand_in
 from .exact_score import exact_score

@@ -23,7 +23,7 @@ from ..model.catalogue import NonlinearityLike
 from ..model.checks import sanitise, whole_number, with_rank
 from ..model.data import AbstractData
 from ..model.schedule import signal_and_noise
-from ..numerics.batches import map_points
+from ..numerics.elementwise import map_points
 from ..numerics.newton import Unknowns
 from ..numerics.quadrature import panel_rule
 from ..numerics.status import AbstractResult, Status, first_failure, flag, stand_in, unless

@@ -7,7 +7,7 @@ from jax.typing import ArrayLike
 
 from ..model.catalogue import NonlinearityLike
 from ..model.data import AbstractData
-from ..numerics.batches import map_points
+from ..numerics.elementwise import map_points
 from ..numerics.status import flag
 from .learning_curve import AbstractScored, Scores, scores_of
 from .points import Model, Points, locate, prepare, run

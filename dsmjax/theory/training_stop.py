@@ -14,8 +14,8 @@ from jax.typing import ArrayLike
 
 from ..model.catalogue import NonlinearityLike
 from ..model.data import AbstractData
-from ..numerics.batches import map_points
 from ..numerics.bracket import find_root
+from ..numerics.elementwise import map_points
 from ..numerics.status import Status, first_failure, flag, unless
 from .learning_curve import AbstractScored, Scores, scores_of
 from .points import Model, Points, locate, pose, prepare, run

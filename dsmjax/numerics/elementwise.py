@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.experimental import xla_metadata
 
+from .blocks import join, recomputed, split
+
 
 def block_size(cost: int = 1) -> int:
     """How many points to take at once, if each needs `cost` numbers in its widest array.
@@ -28,19 +30,12 @@ def map_points(function: Callable[[Any], Any], points: Any, cost: int = 1) -> An
     shape = jnp.broadcast_shapes(*map(jnp.shape, jax.tree.leaves(points)))
     size = math.prod(shape)
     flat = jax.tree.map(lambda x: jnp.broadcast_to(x, shape).reshape(size), points)
-    count = -(-size // block_size(cost))
-    if count <= 1:
+    if size <= block_size(cost):
         results = function(flat)
     else:
-        block = block_size(cost)
-        blocks = jax.tree.map(
-            lambda x: jnp.pad(x, (0, count * block - size), "edge").reshape(count, block), flat
-        )
         # Wide intermediates are recomputed for a gradient, so its memory does not grow with them.
-        each = jax.checkpoint(function) if cost > 1 else function  # pyright: ignore[reportPrivateImportUsage]
-        results = jax.tree.map(
-            lambda x: x.reshape(-1, *x.shape[2:])[:size], jax.lax.map(each, blocks)
-        )
+        each = recomputed(function) if cost > 1 else function
+        results = join(jax.lax.map(each, split(flat, block_size(cost))), size)
     return jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), results)
 
 
