@@ -126,3 +126,13 @@ def test_help_imports_no_jax(tmp_path):
 def test_curve_imports_little_and_keeps_its_compiled_program(tmp_path):
     assert not {"xarray", "pandas", "matplotlib", "optax"} & imported_by(CURVE, tmp_path)
     assert any(tmp_path.iterdir())
+
+
+def test_a_reader_that_stops_early_is_no_failure():
+    line = "curve --psi-D 0.3 --t 0.1 --psi-n 10 --psi-p log:1:100:20000"
+    command = [sys.executable, "-m", "dsmjax", *line.split()]
+    env = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as process:
+        assert b"psi_p" in process.stdout.readline()
+        process.stdout.close()
+    assert process.returncode == 0

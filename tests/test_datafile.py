@@ -50,6 +50,9 @@ def saved(save, *arrays, **named):
         (",0,1,2\n" + prefixed(7, 1, 9, 3), {}),
         ('"",a,b,c\n' + prefixed("w", "x", "y", "z"), {}),
         ("0,1,2\n" + PLAIN, {"header": True}),
+        (("a,b,c\n" + prefixed('"1"', '"2"', '"3"', '"4"')).replace(",", " "), {}),
+        ("a,b,c\n" + prefixed("w", "x", "y", "z"), {}),
+        (PLAIN + "# end\n", {}),
         ("kind,a,b,c\n" + prefixed("w", "x", "y", "z"), {"drop": ["kind"]}),
         (prefixed(1, 2, 3, 4), {"drop": [1]}),
         (GERMAN, {"decimal": ","}),
@@ -78,6 +81,8 @@ def test_every_way_to_write_a_table_gives_the_same_numbers(write, text, options)
         (PLAIN, {"decimal": ","}, "'1.5' is not a number with the decimal mark ','"),
         ("145;1.131\n2.497;12\n", {}, "line 1, column 2: the point in '1.131' may.*--decimal"),
         ("0,1,2\n" + PLAIN, {}, "line 1 counts up like a header.*--no-header"),
+        ("4000,3998,3996\n" + PLAIN, {}, "line 1 counts down like a header"),
+        ("40050,91020,42010\n" + 3 * PLAIN, {}, "line 1 stands out like a header"),
         (prefixed(0, 1, 2, 3), {}, "column 1 looks like an index.*--drop 1.*--keep-all"),
         (prefixed(3, 1, 4, 2), {}, "column 1 looks like an index"),
         ("a,b,Label\n" + PLAIN, {}, r"column 3 \('Label'\) looks like an index or a label"),
@@ -95,6 +100,11 @@ def test_a_bad_or_ambiguous_table_says_where_and_why(write, content, options, me
     with pytest.raises(ValueError, match=f"data.csv: .*{message}") as error:
         read_samples(write(content), **options)
     assert "\n" not in str(error.value)
+
+
+def test_booleans_are_numbers(write):
+    x = read_samples(write("a,b\nTrue,2\nFALSE,0.5\n"))
+    np.testing.assert_array_equal(x, [[1, 2], [0, 0.5]])
 
 
 def test_what_looks_like_a_header_or_an_index_can_be_kept(write):

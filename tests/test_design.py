@@ -137,6 +137,15 @@ def test_best_ridge_beats_a_dense_grid():
 
 
 @pytest.mark.slow
+def test_best_ridge_follows_the_slope_where_rounding_flattens_the_error():
+    at = {"t": 1e-3, "psi_n": np.geomspace(1e3, 1e5, 9), "psi_p": 0.01}
+    best = dj.best_ridge(dj.HiddenManifold(0.3), "relu", **at)
+    # With so many samples the best ridge falls as 1/ψn. Its values are from a root of the slope.
+    np.testing.assert_allclose(best.lam[-4:], [1.57e-6, 8.8e-7, 5.0e-7, 2.8e-7], rtol=0.02)
+    assert not best.on_bound.any()
+    assert (dj.best_ridge(dj.HiddenManifold(0.3), "abs", **at).lam == 1e-10).all()
+
+
 def test_best_ridge_under_vmap_and_grad():
     def best(psi_n, lam_max):
         at = {"t": 0.1, "psi_p": 8.0, "lam_min": 1e-6, "lam_max": lam_max}

@@ -300,3 +300,8 @@ def test_pointwise_reverses_and_batches_a_loop_of_unknown_length():
     for case in ((0, None), xs, scales[0]), ((None, 0), xs[0], scales):
         for ours, exact in zip(hessians(halved, *case), hessians(plain, *case), strict=True):
             assert_close(ours, exact, atol=1e-12)
+
+
+def test_an_error_that_vanishes_is_not_negative():
+    result = dj.exact_score(dj.HiddenManifold(np.linspace(0.1, 1, 10), "sign"), t=1e-4)
+    assert ((result.test >= 0) & (result.test < 1e-12)).all()

@@ -182,6 +182,21 @@ def test_a_plain_call_equals_the_jitted_one(shape):
     assert_allclose(plain.zeta, jitted.zeta, rtol=1e-11)
 
 
+def test_nested_vmaps_equal_broadcasting():
+    slopes, times = np.array([0.0, 0.3]), np.array([0.01, 0.1, 1.0])
+    ridges, features = np.geomspace(1e-6, 1, 90), np.array([[0.5, 2.0, 9.0, 30.0]])
+
+    def call(slope, t, lam):
+        at = AT | {"t": t, "lam": lam, "psi_p": features}
+        return dj.learning_curve(dj.HiddenManifold(0.4), dj.leaky_relu(slope), **at).score
+
+    nested = call
+    for axes in [(None, None, 0), (None, 0, None), (0, None, None)]:
+        nested = jax.vmap(nested, axes)
+    expected = [call(s, times[:, None, None, None], ridges[:, None, None]) for s in slopes]
+    assert_allclose(nested(slopes, times, ridges), expected, rtol=1e-11)
+
+
 def test_one_point_equals_a_list_on_every_panel_and_edge_of_the_kernel():
     edges = -np.log1p(-(0.25 ** np.arange(1, 12))) / 2
     times = np.concatenate(
@@ -192,7 +207,7 @@ def test_one_point_equals_a_list_on_every_panel_and_edge_of_the_kernel():
 
 
 def test_the_folded_score_is_computed_only_when_read(monkeypatch):
-    from dsmjax.theory import learning_curve as module
+    from dsmjax.theory import scores as module
 
     calls = []
     monkeypatch.setattr(

@@ -57,6 +57,15 @@ def test_lbfgs_on_fixed_noise_reaches_the_closed_form(x):
     assert distance(trained, fresh().fit(x, lam=LAM, m=2)) < 1e-4
 
 
+def test_training_in_parts_equals_training_at_once(x, tmp_path):
+    options = dict(lam=LAM, batch_size=7)
+    whole, losses = fresh().train(x, sgd := optax.sgd(1.0), steps=6, **options)
+    fresh().train(x, sgd, steps=3, **options)[0].save(tmp_path / "half")
+    resumed, later = ScoreNetwork.load(tmp_path / "half").train(x, sgd, steps=3, **options)
+    np.testing.assert_allclose(later, losses[3:], rtol=1e-12)
+    assert distance(resumed, whole) < 1e-12
+
+
 def test_a_failed_fit_raises_or_under_jit_is_nan(x):
     with pytest.raises(ValueError, match="singular"):
         fresh().fit(x, lam=0.0, m=1)
@@ -66,6 +75,9 @@ def test_a_failed_fit_raises_or_under_jit_is_nan(x):
 def test_bad_arguments_are_refused(x):
     for call, message in [
         (lambda: fresh()(np.ones(3)), r"shape \(..., 16\)"),
+        (lambda: fresh().with_weights(fresh().W), r"A must have shape \(d, p\)"),
+        (lambda: fresh().loss(x, x, lam=-1.0), "lam must be in"),
+        (lambda: fresh("tanh").fit(255 * x, lam=1.0), "scale it to about 1"),
         (lambda: fresh().fit(x.T, lam=1.0), r"shape \(n, 16\)"),
         (lambda: fresh().fit(x * np.nan, lam=1.0), "x must be in"),
         (lambda: fresh().fit(x, lam=[1, 2]), "lam must be one number"),

@@ -168,6 +168,18 @@ def test_hidden_kinks_are_refused_until_they_are_listed():
     assert_allclose(listed.std**2, 2 * scipy.special.ndtr(-edge), rtol=1e-13)
 
 
+@pytest.mark.parametrize("reduce", [jnp.max, jnp.min, jnp.mean, jnp.std])
+def test_a_function_that_mixes_its_inputs_is_refused(reduce):
+    def mixed(gain, x):
+        return jnp.tanh(gain * x) + jnp.sin(x * reduce(x))
+
+    with pytest.raises(ValueError, match="not elementwise"):
+        dj.nonlinearity(lambda x: mixed(1.0, x))
+    if reduce is jnp.max:
+        status = jax.jit(lambda gain: dj.nonlinearity(lambda x: mixed(gain, x)).status)
+        assert status(1.0) == dj.Status.BAD_INPUT
+
+
 def test_a_function_is_measured_again_when_a_variable_it_reads_changes():
     setting = {}
 

@@ -13,10 +13,10 @@ import pytest
 import scipy.linalg
 
 import dsmjax as dj
-from dsmjax.simulation import request
+from dsmjax.simulation import jobs
 from dsmjax.simulation.draws import draw
+from dsmjax.simulation.memory import bytes_per_seed
 from dsmjax.simulation.network import ScoreNetwork
-from dsmjax.simulation.plan import bytes_per_seed
 from dsmjax.simulation.simulate import check_simulation, simulate
 from dsmjax.simulation.spectrum import simulate_spectrum
 
@@ -127,9 +127,9 @@ def test_a_curve_in_lam_matches_single_fits():
 
 def test_a_repeated_call_is_not_traced_again():
     run()
-    compiled = request._run_job._cache_size()
+    compiled = jobs._run_job._cache_size()
     run(dj.HiddenManifold(0.25), key=1, t=0.11, lam=0.5)
-    assert request._run_job._cache_size() == compiled
+    assert jobs._run_job._cache_size() == compiled
 
 
 @pytest.mark.slow
@@ -201,12 +201,29 @@ def test_a_singular_size_is_flagged_and_spares_the_smaller(tau):
     np.testing.assert_allclose(test[:, 0, 0], run(m=1, lam=0.0, psi_p=1).test, rtol=1e-10)
 
 
+def test_a_long_run_in_several_calls_equals_one_call(monkeypatch):
+    whole = run(t=np.array([0.1, 0.3]), seeds=5)
+    calls, jitted = [], jobs._run_job
+    monkeypatch.setattr(jobs, "_MOST_OPERATIONS", 1)
+    monkeypatch.setattr(jobs, "_run_job", lambda *x: calls.append(x[-1]) or jitted(*x))
+    in_parts = run(t=np.array([0.1, 0.3]), seeds=5, batch_size=2)
+    assert [list(seeds) for seeds in calls] == [[0, 1], [2, 3], [4, 0]] * 2
+    np.testing.assert_allclose(in_parts.test, whole.test, rtol=1e-11)
+
+
+def test_float32_flags_a_train_error_that_it_cannot_resolve():
+    at = dict(m=1, psi_n=1, psi_p=3, lam=np.array([1e-4, 1.0]))
+    single, double = run(dtype="float32", **at), run(**at)
+    assert (double.train[:, 0] < 1e-4).all() and (single.status[:, 0] == dj.Status.SINGULAR).all()
+    np.testing.assert_allclose(single.train[:, 1], double.train[:, 1], rtol=1e-4)
+
+
 def test_a_series_that_cannot_converge_is_flagged():
     assert not run(activation="sign", d=2, psi_p=2).ok.any()
 
 
 def test_memory_is_as_estimated_whatever_the_seeds(monkeypatch):
-    jitted, needed = request._run_job, []
+    jitted, needed = jobs._run_job, []
 
     def measure(*arguments):
         compiled = jitted.lower(*arguments).compile()
@@ -214,7 +231,7 @@ def test_memory_is_as_estimated_whatever_the_seeds(monkeypatch):
         assert needed[-1] < bytes_per_seed(arguments[1]) < 4 * needed[-1]
         return jax.tree.map(jnp.zeros_like, jitted.eval_shape(*arguments))
 
-    monkeypatch.setattr(request, "_run_job", measure)
+    monkeypatch.setattr(jobs, "_run_job", measure)
     for seeds in (2, 500):
         run(d=100, psi_n=10, psi_p=40, seeds=seeds, batch_size=1)
     assert needed[1] < 1.01 * needed[0]

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import tracemalloc
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import compilations
 
 import dsmjax as dj
-from dsmjax.numerics import chunks
+from dsmjax.numerics import threads
 from dsmjax.study import runner
 from dsmjax.study.grid import Chunk
 
@@ -67,7 +68,7 @@ def test_host_memory_is_the_results_plus_a_constant():
     result = dj.sweep(DATA, "relu", **AT | {"psi_n": np.geomspace(1, 9, 200_000)}, progress=False)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert result.nbytes > 150e6 and peak < result.nbytes + 10e6 + 6e6 * chunks._core_count()
+    assert result.nbytes > 150e6 and peak < result.nbytes + 10e6 + 6e6 * threads._core_count()
 
 
 def test_a_folded_sweep_has_the_replica_score():
@@ -145,3 +146,13 @@ assert len(used) == 2 and np.ptp(result.test.values) == 0
 """
     flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
     subprocess.run([sys.executable, "-c", script], env=os.environ | flags, check=True)
+
+
+def test_a_sweep_of_constants_runs_inside_jit():
+    total = jax.jit(lambda: dj.sweep(DATA, "relu", **AT).test.values.sum())()
+    assert total == dj.sweep(DATA, "relu", **AT).test.values.sum()
+
+
+def test_a_result_without_a_coordinate_is_not_rerun():
+    with pytest.raises(ValueError, match="lost its coordinate t"):
+        dj.rerun(dj.sweep(DATA, "relu", **AT).drop_vars("t"))

@@ -39,14 +39,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
-            status = app(arguments, prog_name="dsmjax", standalone_mode=False)
-            sys.stdout.flush()
-            return status or 0
+            return app(arguments, prog_name="dsmjax", standalone_mode=False) or 0
     except typer.Abort:
         return 130
-    except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except typer.TyperException as error:
         _say(f"error: {error.format_message()}")
     except (ValueError, OSError) as error:

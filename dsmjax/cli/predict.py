@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from . import options as o
+from .pipes import printing
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -61,9 +62,10 @@ def predict(
     ).assign_attrs(file=file.name)
     for path in paths:
         _draw(result, path) if path.suffix.lower() in PICTURES else save(result, path)
-    _print(result)
-    if not out:
-        print(f"The plot is in {paths[0]}.")
+    with printing():
+        _print(result)
+        if not out:
+            print(f"The plot is in {paths[0]}.")
     if result.attrs["failed"]:
         raise typer.Exit(1)
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from . import options as o
+from .pipes import printing
 
 if TYPE_CHECKING:
     from ..study.table import Table
@@ -108,7 +109,8 @@ def _run(given: dict[str, Any]) -> None:
     for path in paths:
         _draw(table, shown, path) if path in pictures else save(table, path)
     if not paths:
-        _summary(table, shown or []).write_text(sys.stdout)
+        with printing():
+            _summary(table, shown or []).write_text(sys.stdout)
     if table.attrs["failed"]:
         print(f"warning: {table.attrs['failures']}", file=sys.stderr)
         raise typer.Exit(1)

@@ -57,6 +57,7 @@ RANGES = {
     "weights": Range(0, math.inf, "[)"),
     "exponent": _FINITE,
     "x": _FINITE,
+    "covariance": _FINITE,
 }
 _BYTES_PER_POINT = 120  # Of the inputs, once they are broadcast, and the results.
 

@@ -89,8 +89,8 @@ class HiddenManifold(AbstractData):
 
     @property
     def spectrum(self) -> MarchenkoPastur:
-        powers = self.fold.kernel.powers
-        return MarchenkoPastur(self.psi_D, powers[0], powers[1])
+        kernel = self.fold.kernel
+        return MarchenkoPastur(self.psi_D, kernel.linear, kernel.nonlinear)
 
     def source(self, stream: Stream, d: int, D: Any) -> LatentSource:
         matrix = stream.child(0).normal_matrix(d, d) * (jnp.arange(d) < D)[None] / jnp.sqrt(D)

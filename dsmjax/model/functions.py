@@ -4,12 +4,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
 from ..numerics.kinks import trace
 from ..numerics.quadrature import REACH
-from ..numerics.status import is_traced
+from ..numerics.status import Status, first_failure, is_traced, unless
 from .measurement import FINE_EDGES, measure, measure_smooth
 from .nonlinearity import Nonlinearity
 
@@ -42,11 +43,15 @@ def from_function(function: Callable[..., Any], kinks: Any) -> Nonlinearity:
         if is_traced((values, kinks)):
             traced, constants = trace(function)
             measured = measure(traced, constants, kinks)
+            status = unless(_is_elementwise(function, values, jnp), Status.BAD_INPUT)
+            measured = measured._replace(status=first_failure(status, measured.status))
             return Nonlinearity.of(name, Partial(traced, constants), measured, kinks)
         code = getattr(function, "__code__", type(function))
         key = code, name, np.asarray(values).tobytes(), kinks.tobytes()
         entry = _remembered.get(key)
         if entry is None or not _still_holds(entry, function):
+            if not _is_elementwise(function, values, np):
+                raise ValueError("it is not elementwise: each value depends on the other inputs")
             with immediately():
                 entry = _remembered[key] = _build(name, function, kinks)
             if len(_remembered) > _MOST_REMEMBERED:
@@ -67,6 +72,13 @@ def _evaluate(function: Callable[..., Any], x: np.ndarray) -> Any:
     if np.shape(values) != x.shape or np.iscomplexobj(values):
         raise ValueError(f"it must map shape {x.shape} to real numbers of that shape")
     return values
+
+
+def _is_elementwise(function: Callable[..., Any], values: Any, xp: Any) -> Any:
+    """Whether the probe's inner points keep their `values` in other places and other company."""
+    inner = np.arange(len(_PROBE)) // 2 + len(_PROBE) // 4
+    again = _evaluate(function, _PROBE[inner])
+    return xp.allclose(again, xp.asarray(values)[inner], rtol=1e-6, atol=1e-12, equal_nan=True)
 
 
 def _still_holds(entry: _Entry, function: Callable[..., Any]) -> bool:

@@ -24,6 +24,7 @@ from ..numerics.quadrature import REACH, Function, merge_edges, normal_rule
 
 TERMS = 256  # Hermite coefficients kept.
 SMALLEST_H = 1e-10  # Below this, the table's rounding errors reach s².
+NEGLIGIBLE_POWER = 1e-24  # A share of the activation's variance that only rounding gives.
 _PANELS, _ORDER = 11, 18
 
 _EDGES = np.append(0, 0.5 ** np.arange(_PANELS)[::-1])
@@ -44,6 +45,14 @@ class Kernel(NamedTuple):
     table: Any  # The polynomials of v²/γ² and s²/√h: (2, power, panel)
     status: Any
     only_panel: Any = None  # If given, the table holds this panel alone.
+
+    @property
+    def linear(self) -> Any:
+        return self.powers[0]
+
+    @property
+    def nonlinear(self) -> Any:
+        return self.powers[1]
 
     def variances(self, a2: Array, h: Array) -> tuple[Array, Array]:
         """v² and s²."""

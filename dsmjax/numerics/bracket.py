@@ -28,7 +28,7 @@ class _Search(NamedTuple):
     steps: Array
 
 
-def find_root(
+def bracketed_root(
     f: Elementwise, positive: ArrayLike, negative: ArrayLike, tolerance: float = 1e-12
 ) -> Root:
     """A root of `f` in each bracket, differentiable to any order in what `f` closes over.

@@ -6,17 +6,18 @@ chunks of one size, and the program is told how much of each is used.
 
 import functools
 import math
-import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax import Array
 
+from .batching import batched_as_more_points
+from .elementary import value_and_sparse_jvp
 from .elementwise import as_one_kernel, block_size, fill_blocks
 from .status import is_traced
+from .threads import on_threads
 
 T = TypeVar("T")
 
@@ -28,7 +29,7 @@ def for_any_shape(program: Callable[[Any, Any], T], shared: Any, points: Any, co
     """
     leaves, structure = jax.tree.flatten(points)
     if is_traced((shared, leaves)) or jax.default_backend() != "cpu":
-        return _on_arrays(program, shared, points)
+        return _transformable(program)(shared, points)
     if set(map(type, leaves)) == {np.float64}:
         return _on_point(program, structure, shared, np.array(leaves))
     shape = np.broadcast_shapes(*(leaf.shape for leaf in leaves))
@@ -48,9 +49,13 @@ def for_any_shape(program: Callable[[Any, Any], T], shared: Any, points: Any, co
     return _gathered(run, range(0, size, width), shape)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _on_arrays(program: Callable[[Any, Any], T], shared: Any, points: Any) -> T:
-    return program(shared, points)
+@functools.cache
+def _transformable(program: Callable[[Any, Any], T]) -> Callable[[Any, Any], T]:
+    jitted = jax.jit(program)
+    call = jax.custom_jvp(batched_as_more_points(jitted))
+    rule = functools.partial(value_and_sparse_jvp, lambda arguments: jitted(*arguments))
+    call.defjvp(rule, symbolic_zeros=True)
+    return jax.jit(call)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -90,34 +95,6 @@ def _gathered(run: Callable[[int], T], starts: range, shape: tuple[int, ...]) ->
         for result, values in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):
             result[start : start + starts.step] = values[: size - start]
     return jax.device_put(jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), whole))
-
-
-def on_threads(work: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
-    """`map(work, items)` on every core or device: a compiled elementwise loop uses only one."""
-    if len(items) <= 1:
-        yield from map(work, items)
-        return
-    devices = jax.local_devices()
-
-    @jax.enable_x64(True)  # A new thread would not inherit a scoped setting.
-    def on_device(index: int) -> T:
-        # Naming the first device would compile again what a single item has compiled.
-        turn = index % len(devices)
-        with jax.default_device(devices[turn] if turn else None):
-            return work(items[index])
-
-    # Two threads to each: one prepares an item while the other waits for its own.
-    pool = ThreadPoolExecutor(2 * (_core_count() if devices[0].platform == "cpu" else len(devices)))
-    try:
-        yield from pool.map(on_device, range(len(items)))
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _core_count() -> int:
-    if hasattr(os, "sched_getaffinity"):  # Only the cores that a batch job was given.
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def aligned(shape: tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:

@@ -49,6 +49,10 @@ def shared(values: Any) -> Any:
 
 def sparse_jvp(function: Callable[[Any], Any], primal: Any, tangent: Any) -> Any:
     """The tangent of `function`, with no work for the leaves whose tangent is a symbolic zero."""
+    return value_and_sparse_jvp(function, primal, tangent)[1]
+
+
+def value_and_sparse_jvp(function: Callable[[Any], Any], primal: Any, tangent: Any) -> Any:
     leaves, structure = jax.tree.flatten(primal)
     moving = {
         index: leaf
@@ -59,4 +63,4 @@ def sparse_jvp(function: Callable[[Any], Any], primal: Any, tangent: Any) -> Any
     def at(moved: dict[int, Array]) -> Any:
         return function(structure.unflatten(moved.get(*item) for item in enumerate(leaves)))
 
-    return jax.jvp(at, ({index: leaves[index] for index in moving},), (moving,))[1]
+    return jax.jvp(at, ({index: leaves[index] for index in moving},), (moving,))

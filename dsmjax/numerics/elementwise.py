@@ -33,9 +33,8 @@ def map_points(function: Callable[[Any], Any], points: Any, cost: int = 1) -> An
     if size <= block_size(cost):
         results = function(flat)
     else:
-        # Wide intermediates are recomputed for a gradient, so its memory does not grow with them.
-        each = recomputed(function) if cost > 1 else function
-        results = join(jax.lax.map(each, split(flat, block_size(cost))), size)
+        # A gradient solves each block again, which is quicker than storing it, and bounds memory.
+        results = join(jax.lax.map(recomputed(function), split(flat, block_size(cost))), size)
     return jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), results)
 
 

@@ -47,7 +47,12 @@ def find_minimum(f: Callable[[Array], tuple[Array, Array]], low: Array, high: Ar
             jnp.take_along_axis(array.reshape(flat), deepest, 0)
             for array in (x[:, :-1], x[:, 1:], turns, run, depth)
         )
-        seen = value[0, 0], value[-1, -1], (left + run)[0], depth[0], (value + slope).sum((0, 1))
+        # An end from which the function falls is no minimum, even if rounding hides the fall.
+        ends = (
+            jnp.where(slope[0, 0] < 0, jnp.inf, value[0, 0]),
+            jnp.where(slope[-1, -1] > 0, jnp.inf, value[-1, -1]),
+        )
+        seen = *ends, (left + run)[0], depth[0], (value + slope).sum((0, 1))
         return (left, right, is_valley), seen
 
     edges = jnp.linspace(low, high, _CELLS + 1)

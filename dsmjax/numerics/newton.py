@@ -50,7 +50,7 @@ def find_root(equations: Equations, start: Unknowns, parameters: Any) -> tuple[U
     def unfinished(state: tuple[Array, Unknowns, Array]) -> Array:
         return (state[0] < _MOST_STEPS) & jnp.any(state[2] > _TOLERANCE)
 
-    first = jnp.zeros((), int), start, jnp.ones(start[0].shape)
+    first = jnp.zeros((), int), start, jnp.ones_like(start[0], float)
     _, root, length = jax.lax.while_loop(unfinished, step, first)
     return root, length <= _TOLERANCE
 

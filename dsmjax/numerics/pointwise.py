@@ -1,8 +1,7 @@
 """`grad` and `vmap` for a function whose loops run as long as each point needs.
 
-JAX cannot reverse such a loop, and under `vmap` it would run every copy in lockstep, each with
-its own memory. Independence of the points avoids both: one forward pass gives the derivative
-at all of them, and a batch is only a longer list of them.
+JAX cannot reverse such a loop. But the points are independent, so one forward pass gives the
+derivative at all of them.
 """
 
 from collections.abc import Callable
@@ -12,8 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.custom_batching import custom_vmap
 from jax.custom_derivatives import SymbolicZero
+
+from .batching import batched_as_more_points
 
 Pointwise = Callable[[tuple[Array, ...], Any], Array]
 
@@ -27,7 +27,8 @@ def pointwise(function: Pointwise) -> Pointwise:
     depends only on `shared` and on entry i of each column. A derivative costs one forward
     tangent for each column, and for each number in `shared`, that it is taken in.
     """
-    differentiable = jax.custom_jvp(_batched_as_more_points(function))
+    batchable = batched_as_more_points(lambda shared, columns: function(columns, shared), True)
+    differentiable = jax.custom_jvp(lambda columns, shared: batchable(shared, columns))
 
     def jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
         changes = jax.tree.leaves(tangents)
@@ -75,23 +76,3 @@ def _with_jacobian(function: Pointwise, moving: list[int]) -> Pointwise:
         return jnp.moveaxis(jnp.concatenate([values[:1], slopes[: stops[-1]]]), 0, -1)
 
     return expand
-
-
-def _batched_as_more_points(function: Pointwise) -> Pointwise:
-    batchable = custom_vmap(function)
-
-    @batchable.def_vmap
-    def _(size: int, batched: Any, columns: tuple[Array, ...], shared: Any) -> tuple[Array, bool]:
-        count = columns[0].shape[-1]
-        columns = tuple(jnp.broadcast_to(column, (size, count)) for column in columns)
-        if not any(jax.tree.leaves(batched[1])):
-            rows = batchable(tuple(column.ravel() for column in columns), shared)
-            return rows.reshape(size, count, *rows.shape[1:]), True
-
-        def member(i: Array) -> Array:
-            own = jax.tree.map(lambda leaf, has: leaf[i] if has else leaf, shared, batched[1])
-            return batchable(tuple(column[i] for column in columns), own)
-
-        return jax.lax.map(member, jnp.arange(size)), True
-
-    return lambda columns, shared: batchable(columns, shared)

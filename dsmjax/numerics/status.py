@@ -91,6 +91,11 @@ def _flag_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     return result, tangent
 
 
+def not_negative(x: Array) -> Array:
+    """Remove a minus sign that only rounding can have caused."""
+    return stand_in(~(x < 0), x, 0.0)
+
+
 def is_traced(tree: Any) -> bool:
     kinds = set(map(type, jax.tree_util.tree_leaves(tree)))
     return any(map(_is_tracer, kinds))

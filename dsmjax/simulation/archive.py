@@ -66,7 +66,7 @@ def _read(path: str | PathLike[str]) -> dict[str, np.ndarray]:
 def _check_shapes(saved: Mapping[str, np.ndarray]) -> None:
     p, d = np.shape(saved["W"])
     expected = {"W": ((p, d), "f"), "A": ((d, p), "f"), "t": ((), "f"), "noise": ((), "u")}
-    expected |= {"activation": ((), "U"), "raw_scale": ((), "b")}
+    expected |= {"activation": ((), "U"), "raw_scale": ((), "b"), "visits": ((), "i")}
     expected |= {"activation_values": (_PROBE.shape, "f")}
     for name, form in expected.items():
         if (np.shape(saved[name]), np.asarray(saved[name]).dtype.kind) != form:

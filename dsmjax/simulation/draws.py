@@ -51,7 +51,11 @@ class Realisation(eqx.Module):
         return _samples(self.source, self._indices(count))
 
     def held_out(self, count: int) -> Array:
-        """Other samples. Those of a `Dataset` are taken from the far end of its shuffled rows."""
+        """Other samples.
+
+        Those of a `Dataset` come from the far end of its shuffled rows, so they overlap `samples`
+        if the two counts add up to more than its rows.
+        """
         return _samples(self.source, -1 - self._indices(count))
 
     def _indices(self, count: int) -> np.ndarray:

@@ -10,7 +10,8 @@ from ..model.checks import whole_number
 from ..model.data import AbstractData, HiddenManifold, check_data
 from ..numerics.status import AbstractResult, first_failure, flag
 from ..numerics.streams import Key, Stream, as_stream
-from .request import make_request, run_one_point
+from .jobs import run_one_point
+from .request import make_request
 from .sizes import Seeds
 from .trial import Layout, Model, closed_form_moments, draw_trial, held_out_moments, train_moments
 

@@ -1,5 +1,6 @@
 """The denoising loss of a `ScoreNetwork`, and the two ways to minimise it."""
 
+import dataclasses
 import functools
 from typing import TYPE_CHECKING, Any
 
@@ -9,12 +10,11 @@ import numpy as np
 from jax import Array
 
 from ..model.checks import RANGES, one_number, require_memory, whole_number
-from ..model.schedule import signal_and_noise
+from ..model.schedule import add_noise, signal_and_noise
 from ..numerics.status import Status, first_failure, flag, is_traced, unless
+from .memory import bytes_per_seed, require_device_memory
 from .moments import Terms
-from .plan import bytes_per_seed, require_room
 from .ridge import back_substitute, factorise, is_regular
-from .sampler import add_noise
 from .series import capacity, check_tolerance, choose_cut, highest_order
 from .sizes import draw_counts
 from .trial import Layout, Setting, Trial, share, train_moments
@@ -35,12 +35,24 @@ def ridge_weights(network: "ScoreNetwork", x: Array, lam: Any, m: float, toleran
     order, converged, _ = choose_cut(activation, network.t.reshape(1), d, tolerance)
     double = np.dtype(np.float64)
     terms = Terms(capacity(order[0], highest_order(activation, d, tolerance)), double, double)
-    layout = Layout(d, (network.p,), n * max(draws, 1), bool(draws), None, False, terms, tolerance)
-    require_room(bytes_per_seed(layout), f"a fit with p = {network.p:,}")
+    layout = Layout(
+        d=d,
+        sizes=(network.p,),
+        room=n * max(draws, 1),
+        has_draws=bool(draws),
+        test_samples=None,
+        uses_eigenvectors=False,
+        terms=terms,
+        tolerance=tolerance,
+    )
+    require_device_memory(bytes_per_seed(layout), f"a fit with p = {network.p:,}")
     setting = Setting(network.t, None, n, draws, order[0], converged[0], lam, None)
     A, status = _ridge_weights(layout, network, x, setting)
     if not is_traced(status) and status != Status.OK:
-        raise ValueError(f"the fit failed: {Status(int(status)).message}")
+        cause = Status(int(status)).message
+        if (power := float((x**2).mean())) > 10:
+            cause = f"x has mean square {power:.3g}; scale it to about 1, as Dataset(x).rows does"
+        raise ValueError(f"the fit failed: {cause}")
     return A
 
 
@@ -95,7 +107,7 @@ def _descend(
 
     def step(carry: tuple[Array, Any], index: Array) -> tuple[tuple[Array, Any], Array]:
         A, state = carry
-        visit, place = jnp.divmod(index * batch + jnp.arange(batch), len(x))
+        visit, place = jnp.divmod(network.visits + index * batch + jnp.arange(batch), len(x))
         sample, draw = shuffled[place], visit % draws if draws else visit
         z = network.noise.child(sample).paired(draw).normal(network.d)
 
@@ -107,4 +119,4 @@ def _descend(
         return (A + update, state), value
 
     (A, _), losses = jax.lax.scan(step, (network.A, optimiser.init(network.A)), jnp.arange(steps))
-    return network.with_weights(A), losses
+    return dataclasses.replace(network, A=A, visits=network.visits + steps * batch), losses

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..model.nonlinearity import Nonlinearity
+from ..model.schedule import add_noise
 from ..numerics.blocks import sum_chunks
 from ..numerics.streams import Stream
 from ..numerics.triangles import add_gram, gram, inner, multiply, quadratic_terms, with_diagonal
@@ -101,8 +102,7 @@ def drawn_moments(
     count: Any,
     draws: Any,
     room: int,
-    a: Array,
-    root_h: Array,
+    t: Array,
     activation: Nonlinearity,
     noise: Stream,
     dtype: Any,
@@ -113,7 +113,7 @@ def drawn_moments(
     def sums(pairs: Array) -> Moments:
         draw, sample = jnp.divmod(pairs, count)
         z = noise.child(sample).paired(draw).normal(d)
-        features, used = activation(inner(W, a * samples(sample) + root_h * z)), draw < draws
+        features, used = activation(inner(W, add_noise(samples(sample), t, z))), draw < draws
         features = jnp.where(used[None], features, 0)
         return Moments(gram(features.astype(dtype)), features @ z, (z**2).mean(1).sum(where=used))
 

@@ -34,6 +34,7 @@ class ScoreNetwork(eqx.Module):
         t: the diffusion time whose score it learns.
         activation: ϱ, standardised.
         noise: the source of the noise that it learns from.
+        visits: how many noisy samples `train` has used, so that the next call goes on from there.
     """
 
     W: Array
@@ -41,6 +42,7 @@ class ScoreNetwork(eqx.Module):
     t: Array
     activation: Nonlinearity
     noise: Stream
+    visits: Array
 
     @classmethod
     def random(
@@ -52,7 +54,9 @@ class ScoreNetwork(eqx.Module):
         require_memory(24.0 * d * p, f"a network with p = {p:,} and d = {d:,}")
         streams = streams_of(key, seed, d)
         W = _normal_matrix(streams.features, p, d)
-        return cls(W, jnp.zeros((d, p)), jnp.asarray(t), activation, streams.noise)
+        return cls(
+            W, jnp.zeros((d, p)), jnp.asarray(t), activation, streams.noise, jnp.zeros((), int)
+        )
 
     @property
     def d(self) -> int:
@@ -69,11 +73,15 @@ class ScoreNetwork(eqx.Module):
         )
 
     def with_weights(self, A: Array) -> "ScoreNetwork":
+        if jnp.shape(A) != self.A.shape:
+            raise ValueError(f"A must have shape (d, p) = {self.A.shape}, got {jnp.shape(A)}")
         return eqx.tree_at(lambda network: network.A, self, A)
 
     def loss(self, x: ArrayLike, z: ArrayLike, lam: ArrayLike = 0.0) -> Array:
         """The denoising loss per dimension on samples `x` with noise `z`, plus the penalty."""
-        return fitting.denoising_loss(self, points(x, self.d), points(z, self.d), lam)
+        return fitting.denoising_loss(
+            self, points(x, self.d), points(z, self.d), one_number("lam", lam)
+        )
 
     def fit(
         self, x: ArrayLike, *, lam: ArrayLike, m: float = math.inf, tolerance: float = TOLERANCE
@@ -102,6 +110,8 @@ class ScoreNetwork(eqx.Module):
     ) -> tuple["ScoreNetwork", Array]:
         """Descend the same loss as `fit`. Returns the new network and the loss at each step.
 
+        Training that network again goes on with new noise, but starts the optimiser afresh.
+
         Args:
             optimiser: any optax optimiser, including those with a line search.
             m: noise draws per sample, used in turn. By default every visit has a fresh one.
@@ -112,7 +122,13 @@ class ScoreNetwork(eqx.Module):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a NumPy archive. If that fails, a file already at `path` is left as it was."""
-        arrays = {"W": self.W, "A": self.A, "t": self.t, "noise": self.noise.state}
+        arrays = {
+            "W": self.W,
+            "A": self.A,
+            "t": self.t,
+            "noise": self.noise.state,
+            "visits": self.visits,
+        }
         archive.save(path, arrays, self.activation)
 
     @classmethod
@@ -121,8 +137,10 @@ class ScoreNetwork(eqx.Module):
     ) -> "ScoreNetwork":
         """Read a saved network. A file holds no code, so pass an `activation` of your own again."""
         arrays, activation = archive.load(path, activation)
-        W, A, t, noise = (jnp.asarray(arrays[name]) for name in ("W", "A", "t", "noise"))
-        return cls(W, A, t, activation, Stream(noise))
+        W, A, t, noise, visits = (
+            jnp.asarray(arrays[x]) for x in ("W", "A", "t", "noise", "visits")
+        )
+        return cls(W, A, t, activation, Stream(noise), visits)
 
     def __repr__(self) -> str:
         shown: list[Any] = [self.activation, f"d={self.d}", f"p={self.p}", f"t={summarise(self.t)}"]

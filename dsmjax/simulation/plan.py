@@ -8,13 +8,13 @@ import collections
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from ..model.checks import require_memory
 from ..model.nonlinearity import Nonlinearity
 from ..numerics.status import is_traced
-from .moments import Terms, chunk_size
+from .memory import batch_size
+from .moments import Terms
 from .ridge import prefers_eigenvectors
 from .series import Cut, allows_single, capacity, highest_order
 from .sizes import Sizes
@@ -52,6 +52,7 @@ class Job(NamedTuple):
     layout: Layout
     groups: Group  # Stacked along a first axis.
     batch_size: int
+    operations: float  # Roughly, for one seed of one group.
 
 
 class Plan(NamedTuple):
@@ -94,7 +95,7 @@ def make_plan(
             noise_dtype = np.dtype(np.float32) if single else options.dtype
             terms = Terms(capacity(cut.order[t], most), options.dtype, noise_dtype)
         # Spare room is cheaper than another compilation, while the matrices are small.
-        spare = seeds * largest_room * p * (p + 500) * (terms.capacity + 1)
+        spare = seeds * _moment_operations(largest_room, p, terms)
         layout = Layout(
             d=d,
             sizes=counts,
@@ -116,9 +117,24 @@ def make_plan(
             positions[points] = start + places
             start += ridges * len(layout.sizes)
         groups = Group(*map(np.stack, zip(*(member[0] for member in members), strict=True)))
-        jobs.append(Job(layout, groups, _batch_size(layout, seeds, options.batch_size)))
+        at_once = batch_size(layout, seeds, options.batch_size)
+        jobs.append(Job(layout, groups, at_once, _operations(layout, ridges)))
     require_memory(64.0 * seeds * start, f"a result of {seeds:,} seeds × {start:,} points")
     return Plan(jobs, positions.reshape(sizes.n.shape))
+
+
+def _moment_operations(samples: int, p: int, terms: Terms) -> float:
+    return float(samples) * p * (p + 500) * (terms.capacity + 1)
+
+
+def _operations(layout: Layout, ridges: int) -> float:
+    samples, p = layout.room + (layout.test_samples or 0), layout.sizes[-1]
+    fits = (
+        10 * sum(size**3 for size in layout.sizes)
+        if layout.uses_eigenvectors
+        else ridges * p**3 / 2
+    )
+    return _moment_operations(samples, p, layout.terms) + fits
 
 
 def _partition(keys: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -126,31 +142,3 @@ def _partition(keys: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     distinct, which, counts = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
     order = np.argsort(which.ravel(), kind="stable")
     return list(zip(distinct, np.split(order, np.cumsum(counts)[:-1]), strict=True))
-
-
-def bytes_per_seed(layout: Layout) -> float:
-    """An upper estimate of the working memory."""
-    d, p, terms = layout.d, layout.sizes[-1], layout.terms
-    chunk = min(max(layout.room, layout.test_samples or 0), chunk_size(p, terms.capacity))
-    matrices = (9 if layout.uses_eigenvectors else 6) * p**2 * terms.dtype.itemsize
-    expansions = (terms.capacity + 2) * p * (2 * chunk + 1000)
-    return matrices + 8.0 * (expansions + (10 * p + 4 * chunk + 6 * d) * d)
-
-
-def require_room(size: float, what: str) -> float | None:
-    """Refuse a job too large for the device. Returns an accelerator's free memory."""
-    stats = jax.local_devices()[0].memory_stats() or {}
-    free = stats["bytes_limit"] - stats["bytes_in_use"] if "bytes_limit" in stats else None
-    # The devices of a CPU share one memory.
-    require_memory(size * (jax.local_device_count() if free is None else 1), what, free)
-    return free
-
-
-def _batch_size(layout: Layout, seeds: int, asked: int | None) -> int:
-    """One seed fills a CPU, where batched LAPACK can deadlock. An accelerator takes what fits."""
-    each, at_once = bytes_per_seed(layout), min(asked or 1, seeds)
-    what = f"a simulation with p = {layout.sizes[-1]:,} and d = {layout.d:,}"
-    free = require_room(each * at_once, what + f", {at_once} seeds at once," * (at_once > 1))
-    if asked or free is None:
-        return at_once
-    return int(np.clip(free / 2 // each, 1, min(seeds, 64)))

@@ -1,27 +1,17 @@
-"""Check the arguments of a simulation, and run its jobs."""
+"""Check the arguments of a simulation, and plan it."""
 
-import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from ..model.catalogue import NonlinearityLike, nonlinearity
-from ..model.checks import RANGES, check, whole_number
+from ..model.checks import check, whole_number
 from ..model.data import AbstractData, check_data
 from ..model.nonlinearity import Nonlinearity
-from ..numerics.blocks import map_on_devices
-from ..numerics.status import Status, first_failure, stand_in, unless
-from ..numerics.streams import Stream
-from .plan import Group, Job, Levels, Options, Plan, levels, make_plan
+from .plan import Levels, Options, Plan, levels, make_plan
 from .series import TOLERANCE, Cut, check_tolerance, choose_cut
 from .sizes import Seeds, Sizes, find_sizes, seed_indices
-from .trial import Layout, Model, Setting, share
-
-Measure = Callable[[Layout, AbstractData, Model, Stream], tuple[Any, Array]]
 
 
 class Request(NamedTuple):
@@ -66,48 +56,3 @@ def _check_dtype(dtype: Any) -> tuple[np.dtype, bool]:
         if dtype in (allowed, allowed.__name__, getattr(jnp, allowed.__name__)):
             return np.dtype(allowed), False
     raise ValueError(f"dtype must be float64, float32 or mixed, got {dtype!r:.60}")
-
-
-def run_job(measure: Measure, request: Request, job: Job, stream: Stream) -> tuple[Any, Array]:
-    """`measure` for every setting and seed, along the first two axes, and its status."""
-    values = {name: number.values for name, number in request.numbers.items()}
-    inputs = request.data, request.activation, values, request.cut, job.groups
-    return _run_job(measure, job.layout, job.batch_size, *inputs, stream, request.seeds)
-
-
-def run_one_point(measure: Measure, request: Request, stream: Stream) -> tuple[Any, Array]:
-    """`measure` for every seed, and its status."""
-    if request.sizes.n.ndim:
-        raise ValueError(f"each argument must be one number, got shape {request.sizes.n.shape}")
-    results, status = run_job(measure, request, request.plan.jobs[0], stream)
-    return jax.tree.map(lambda x: x[0], results), status.ravel()
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _run_job(
-    measure: Measure,
-    layout: Layout,
-    batch_size: int,
-    data: AbstractData,
-    activation: Nonlinearity,
-    values: dict[str, Array],
-    cut: Cut,
-    groups: Group,
-    stream: Stream,
-    seeds: Array,
-) -> tuple[Any, Array]:
-    good = {name: RANGES[name].holds(value) for name, value in values.items()}
-    safe = {name: stand_in(good[name], value, 1.0) for name, value in values.items()}
-
-    def run_group(group: Group) -> tuple[Any, Array]:
-        t, D, n, m, lams, taus = group
-        series = cut.order[t], cut.converged[t]
-        setting = Setting(safe["t"][t], D, n, m, *series, safe["lam"][lams], safe["tau"][taus])
-        shared = data, share(layout, activation, setting)
-        each = functools.partial(measure, layout)
-        results, status = map_on_devices(each, shared, stream.child(seeds), batch_size)
-        valid = good["t"][t] & good["lam"][lams] & good["tau"][taus]
-        inputs = unless(valid, Status.BAD_INPUT)[None, :, None]
-        return results, first_failure(data.status, activation.status, inputs, status)
-
-    return jax.lax.map(run_group, groups)

@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from ..model.checks import check, one_number, require_memory, whole_number
-from ..model.schedule import signal_and_noise
+from ..model.schedule import add_noise, signal_and_noise
 from ..numerics.blocks import even_size, join, split
 from ..numerics.status import is_traced
 from ..numerics.streams import Key, Stream, as_stream
@@ -19,10 +19,6 @@ from ..numerics.streams import Key, Stream, as_stream
 Score = Callable[[Array, Array], Array]
 
 _AT_ONCE = 1024
-
-
-def add_noise(x: Array, t: Any, z: Array) -> Array:
-    return jnp.exp(-t) * x + jnp.sqrt(signal_and_noise(t)[1]) * z
 
 
 def diffuse(x: ArrayLike, *, t: ArrayLike, key: Key) -> Array:

@@ -23,7 +23,7 @@ class GaussianScore(eqx.Module):
     eigenvectors: Array
 
     def __init__(self, covariance: ArrayLike) -> None:
-        C = check(x=covariance)["x"]
+        C = check(covariance=covariance)["covariance"]
         if C.ndim != 2 or not C.size or C.shape[0] != C.shape[1]:
             raise ValueError(f"covariance must be a square matrix, got shape {C.shape}")
         values, self.eigenvectors = jnp.linalg.eigh(C)

@@ -17,7 +17,7 @@ from jax import Array
 from ..model.checks import sanitise
 from ..model.functions import immediately
 from ..model.nonlinearity import Nonlinearity
-from ..model.schedule import signal_and_noise
+from ..model.schedule import amplitudes
 from ..numerics.quadrature import merge_edges, normal_rule
 from ..numerics.status import is_traced
 from .expansion import expand, is_two_lines
@@ -61,7 +61,7 @@ def _choose_cut(activation: Nonlinearity, times: Array, d: int, tolerance: float
     most = highest_order(activation, d, tolerance)
 
     def at(t: Array) -> Cut:
-        a, root_h = jnp.exp(-jnp.minimum(t, 20)), jnp.sqrt(signal_and_noise(t)[1])
+        a, root_h = amplitudes(jnp.minimum(t, 20))
         edges = merge_edges(np.arange(-6.0, 7), centre_edges(activation, root_h) / a)
         x, weights = normal_rule(edges, 3)
         series = expand(activation, a * x, root_h[None], most)

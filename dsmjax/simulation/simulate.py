@@ -1,5 +1,6 @@
 """The test, train and score errors of the fitted score, at finite d."""
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -17,7 +18,8 @@ from ..model.data import AbstractData
 from ..numerics.statistics import standard_error
 from ..numerics.status import AbstractResult, flag
 from ..numerics.streams import Key, as_stream
-from .request import make_request, run_job
+from .jobs import run_job
+from .request import make_request
 from .series import TOLERANCE
 from .sizes import Seeds, Sizes
 from .trial import measure_errors
@@ -129,34 +131,28 @@ def simulate(
     setting = check(t=t, lam=lam, m=m, tau=math.inf if tau is None else tau)
     setting |= {"activation": request.activation.hermite, "fold": fold and fold.hermite}
     return Simulation(
-        *(errors["test"], errors["train"], errors.get("score"), status),
-        *(sizes.n, sizes.p, sizes.D, setting, sizes.d, -status.ndim),
+        test=errors["test"],
+        train=errors["train"],
+        score=errors.get("score"),
+        status=status,
+        n=sizes.n,
+        p=sizes.p,
+        D=sizes.D,
+        d=sizes.d,
+        _setting=setting,
+        _seed_axis=-status.ndim,
     )
 
 
-def check_simulation(
-    data: AbstractData,
-    activation: NonlinearityLike,
-    *,
-    d: int | None = None,
-    seeds: Seeds = 8,
-    t: ArrayLike,
-    psi_n: ArrayLike,
-    psi_p: ArrayLike,
-    lam: ArrayLike,
-    m: ArrayLike = math.inf,
-    tau: ArrayLike | None = None,
-    test_samples: int | None = None,
-    tolerance: float = TOLERANCE,
-    dtype: Any = "float64",
-    batch_size: int | None = None,
-) -> Sizes:
-    """Raise the errors that `simulate` would, without running it, or return its sizes."""
-    numbers = {"t": t, "psi_n": psi_n, "psi_p": psi_p, "lam": lam, "m": m, "tau": tau}
-    options = {"tolerance": tolerance, "dtype": dtype, "batch_size": batch_size}
-    return make_request(
-        data, activation, d=d, seeds=seeds, test_samples=test_samples, **options, **numbers
-    ).sizes
+def check_simulation(data: AbstractData, activation: NonlinearityLike, **arguments: Any) -> Sizes:
+    """Raise the errors that `simulate` would, without running it, or return its sizes.
+
+    It takes the `arguments` of `simulate`, and needs no `key`.
+    """
+    given = inspect.signature(simulate).bind(data, activation, **{"key": 0} | arguments)
+    given.apply_defaults()
+    as_stream(given.arguments.pop("key"))
+    return make_request(**given.arguments).sizes
 
 
 @jax.jit

@@ -13,7 +13,8 @@ from ..model.data import AbstractData
 from ..numerics.status import AbstractResult, flag
 from ..numerics.streams import Key, Stream, as_stream
 from ..numerics.triangles import mirror
-from .request import make_request, run_one_point
+from .jobs import run_one_point
+from .request import make_request
 from .series import TOLERANCE
 from .sizes import Seeds
 from .trial import Layout, Model, draw_trial, train_moments

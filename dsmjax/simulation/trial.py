@@ -9,15 +9,17 @@ from jax import Array
 
 from ..model.data import AbstractData
 from ..model.nonlinearity import Nonlinearity
-from ..model.schedule import signal_and_noise
+from ..model.schedule import amplitudes, signal_and_noise
 from ..model.sources import AbstractSource
-from ..numerics.status import OK, Status, first_failure, unless
+from ..numerics.status import OK, Status, first_failure, not_negative, unless
 from ..numerics.streams import Stream
 from .draws import seed_streams
 from .moments import Moments, Samples, Terms, averaged_moments, drawn_moments
 from .population import gaussian_moments
 from .ridge import by_cholesky, by_eigenvectors
 from .smoothing import Smoother, smoother
+
+_LEAST_SINGLE = 1e-3
 
 
 class Layout(NamedTuple):
@@ -69,7 +71,7 @@ class Trial(NamedTuple):
 def share(layout: Layout, activation: Nonlinearity, setting: Setting) -> Model:
     if not layout.needs_series:
         return Model(activation, setting, None)
-    root_h = jnp.sqrt(signal_and_noise(setting.t)[1])
+    _, root_h = amplitudes(setting.t)
     table = smoother(activation, root_h, layout.d, layout.terms.capacity)
     return Model(activation, setting, table)
 
@@ -88,10 +90,16 @@ def train_moments(layout: Layout, model: Model, trial: Trial) -> tuple[Moments, 
     setting, samples = model.setting, trial.samples
     if not layout.has_draws:
         return _averaged(layout, model, trial, samples, setting.n, layout.room)
-    a, root_h = jnp.exp(-setting.t), jnp.sqrt(signal_and_noise(setting.t)[1])
     moments = drawn_moments(
-        *(trial.W, samples, setting.n, setting.m, layout.room),
-        *(a, root_h, model.activation, trial.noise, layout.terms.dtype),
+        trial.W,
+        samples,
+        count=setting.n,
+        draws=setting.m,
+        room=layout.room,
+        t=setting.t,
+        activation=model.activation,
+        noise=trial.noise,
+        dtype=layout.terms.dtype,
     )
     return moments, jnp.full(len(trial.W), OK)
 
@@ -124,8 +132,14 @@ def _averaged(
     setting = model.setting
     assert model.smoother is not None
     moments, errors = averaged_moments(
-        *(trial.W, samples, jnp.asarray(count), room),
-        *(jnp.exp(-setting.t), model.smoother, setting.order, layout.terms),
+        trial.W,
+        samples,
+        count=jnp.asarray(count),
+        room=room,
+        a=amplitudes(setting.t)[0],
+        smoother=model.smoother,
+        order=setting.order,
+        terms=layout.terms,
     )
     return moments, first_failure(
         unless(setting.converged, Status.SLOW_SERIES),
@@ -153,13 +167,15 @@ def measure_errors(
         fit = by_eigenvectors(train, test, sizes, setting.lams, setting.taus)
     else:
         fit = by_cholesky(train, test, sizes, setting.lams)
-    errors = {"test": fit.test.astype(float), "train": fit.train.astype(float)}
+    errors = {"test": fit.test.astype(float), "train": not_negative(fit.train.astype(float))}
+    # The train error is a difference from 1, so float32 cannot resolve a small one.
+    is_resolved = (layout.terms.dtype == np.float64) | (fit.train > _LEAST_SINGLE)
     if not data.is_folded:
         a2, h = signal_and_noise(setting.t)
         signal = a2 * source.eigenvalues
         errors["score"] = (errors["test"] - (signal / (signal + h)).mean()) / h
     return errors, first_failure(
         leading_status(first_failure(train_status, test_status), sizes)[None],
-        unless(fit.is_regular, Status.SINGULAR),
+        unless(fit.is_regular & is_resolved, Status.SINGULAR),
         unless(jnp.isfinite(fit.test), Status.OUT_OF_RANGE),
     )

@@ -12,7 +12,7 @@ from ..numerics.chunks import aligned
 from ..numerics.elementwise import as_one_kernel, block_size, fill_blocks
 from ..numerics.status import flag
 from ..theory.learning_curve import gaussian_errors
-from ..theory.points import Model, Points, find_roots, noise_levels, point_cost
+from ..theory.points import Model, Points, noise_levels, point_cost, roots_at
 from .grid import Chunk, Stage
 
 _CHUNK = 64_000  # Points enough to hide a call's overhead, on a CPU.
@@ -72,7 +72,7 @@ def _errors(
         time = ((skipped + first + np.arange(0.5, block)) / stride).astype(np.int32)
         levels, status = jax.tree.map(lambda x: x.at[time].get(mode="clip"), by_time)
         points = Points(levels, dict(zip(names[1:], numbers, strict=True)), status)
-        root, problem, status = find_roots(model, points)
+        root, problem, status = roots_at(model, points)
         errors = gaussian_errors(root, problem)
         return {name: flag(status == 0, errors[name]) for name in outputs} | {"status": status}
 

@@ -15,6 +15,7 @@ from ..model.checks import require_memory
 
 _SEPARATORS = "\t;|,"  # The comma is last, because beside another it is a decimal mark.
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
+_BOOLEANS = {"false": 0, "true": 1}
 _COMMENT = re.compile(r"sep=|#(?![A-Z/0]+[!?]?$)")  # Unlike a spreadsheet's #N/A or #DIV/0!
 _GROUPED = {  # By decimal mark: a number with thousands separators.
     ".": re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"),
@@ -53,6 +54,10 @@ def read_csv(
             separator = _separator(file)
             rows = _rows(file, separator)
             heading, first = _top(rows, header)
+            heading = _with_row_names(heading, first, separator)
+            rows = (
+                row for row in rows if len(row.cells) == len(first.cells) or not _is_comment(row)
+            )
             layout = _layout(heading, first, [drop] if isinstance(drop, str | int) else drop or ())
             count = path.stat().st_size / len(",".join(first.cells) + "\n")
             require_memory(16 * count * len(layout.kept), "a table of this length")
@@ -64,9 +69,9 @@ def read_csv(
         raise ValueError("is not UTF-8 text; save it as CSV in UTF-8, .npy or .npz") from None
     except csv.Error as error:
         raise ValueError(f"is not a table ({error}); look for an unclosed quote") from None
-    if header is None and heading is None and _counts_up(x[0]) and not _counts_up(x[-1]):
+    if header is None and heading is None and (likeness := _like_a_header(x)):
         raise ValueError(
-            f"line {first.line} counts up like a header of numbers; "
+            f"line {first.line} {likeness} like a header of numbers; "
             "set header (--header) if it is one, or header=False (--no-header) if it is a sample"
         )
     if drop is None:
@@ -94,7 +99,7 @@ def _top(rows: Iterator[Row], header: bool | None) -> tuple[Row | None, Row]:
     heading, passed = None, []
     for row in rows:
         filled = [cell.strip() for cell in row.cells if cell.strip()]
-        if _COMMENT.match(filled[0]):
+        if _is_comment(row):
             continue
         is_text = all(map(_is_name, filled))
         is_pandas = row.cells == ["", *map(str, range(len(row.cells) - 1))] and len(filled) > 1
@@ -109,6 +114,20 @@ def _top(rows: Iterator[Row], header: bool | None) -> tuple[Row | None, Row]:
         line, cells = passed[1]
         raise ValueError(f"has no line of numbers; line {line} starts with {cells[0]!r:.40}")
     raise ValueError("has no line of numbers")
+
+
+def _is_comment(row: Row) -> bool:
+    return bool(_COMMENT.match(next(filter(None, map(str.strip, row.cells)))))
+
+
+def _with_row_names(heading: Row | None, first: Row, separator: str) -> Row | None:
+    """R's `write.table` leaves its column of row names out of the header."""
+    name = first.cells[0].strip()
+    # Between commas, 1,5 may be one number.
+    is_row_name = _is_name(name) or (name == "1" and separator != ",")
+    if heading and is_row_name and len(heading.cells) == _filled_width(first) - 1:
+        return heading._replace(cells=["", *heading.cells])
+    return heading
 
 
 def _is_name(cell: str) -> bool:
@@ -182,7 +201,7 @@ def _with_point(cell: str, decimal: str) -> str:
 
 def _number_or_nan(cell: str) -> float:
     try:
-        return float(cell.replace("−", "-"))
+        return float(_BOOLEANS.get(cell.strip().lower(), cell.replace("−", "-")))
     except ValueError:
         return math.nan
 
@@ -215,6 +234,19 @@ def _refuse_thousands_points(rows: list[Row], layout: Layout) -> None:
             f"line {row.line}, {layout.column(index)}: the point in {cell!r} may separate "
             f"thousands; {_CHOOSE_MARK}"
         )
+
+
+def _like_a_header(x: np.ndarray) -> str | None:
+    """What makes the first row look like column names, such as wavelengths, if anything does."""
+    if _counts_up(x[0]) and not _counts_up(x[-1]):
+        return "counts up"
+    if x.shape[1] > 2 and _counts_up(x[0, ::-1]) and not _counts_up(x[-1, ::-1]):
+        return "counts down"
+    if len(x) > 10:
+        distances = np.linalg.norm(x[:1000] - x[1:1000].mean(0), axis=1)
+        if distances[0] > 10 * distances[1:].max():
+            return "stands out"
+    return None
 
 
 def _counts_up(values: np.ndarray) -> bool:

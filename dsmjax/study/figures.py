@@ -45,10 +45,10 @@ def _middle(values: Sequence[float]) -> float:
     return sorted(values)[len(values) // 2]
 
 
-def _panels(title: str) -> tuple[Figure, Any]:
+def _panels(title: str, sharey: bool = False) -> tuple[Figure, Any]:
     figure = Figure(figsize=(11, 4.2), layout="constrained")
     figure.suptitle(title)
-    return figure, figure.subplots(1, 2)
+    return figure, figure.subplots(1, 2, sharey=sharey)
 
 
 def _by_time(title: str, result: xr.Dataset, y: Sequence[str], x: str) -> Figure:
@@ -72,14 +72,23 @@ def figure_1(c: Choices) -> Figure:
     return _by_time(title, _against_features(c), ["test", "train", "exact_test"], "psi_p")
 
 
+def _figure_2(c: Choices, part: int, title: str) -> Figure:
+    """Both parts get the same axes, since they are there to be compared."""
+    results = [_against_features(c, fold) for fold in ("identity", quadratic_fold(_FOLD_POWER))]
+    figure = _by_time(title, results[part], ["score"], "psi_p")
+    for ax, scores in zip(
+        figure.axes, xr.concat([r["score"] for r in results], "psi_D"), strict=True
+    ):
+        ax.set_ylim(float(scores.min()) / 1.2, float(scores.max()) * 1.2)
+    return figure
+
+
 def figure_2a(c: Choices) -> Figure:
-    title = "Figure 2(a). Score error: ReLU, linear manifold"
-    return _by_time(title, _against_features(c), ["score"], "psi_p")
+    return _figure_2(c, 0, "Figure 2(a). Score error: ReLU, linear manifold")
 
 
 def figure_2b(c: Choices) -> Figure:
-    title = "Figure 2(b). Score error: ReLU, manifold with a 5% quadratic fold"
-    return _by_time(title, _against_features(c, quadratic_fold(_FOLD_POWER)), ["score"], "psi_p")
+    return _figure_2(c, 1, "Figure 2(b). Score error: ReLU, manifold with a 5% quadratic fold")
 
 
 def figure_3a(c: Choices) -> Figure:
@@ -92,7 +101,8 @@ def figure_3a(c: Choices) -> Figure:
 def figure_3b(c: Choices) -> Figure:
     data = HiddenManifold(np.linspace(0.02, 1, 50))
     result = sweep(data, "relu", t=_TIMES, psi_p=1000, lam=c.lam, eps=c.eps)
-    title = r"Figure 3(b). Fewest samples for $h^2 \cdot$ score error $\leq \varepsilon$: ReLU"
+    title = r"Figure 3(b). Fewest samples for $h^2 \cdot$ score error $\leq \varepsilon$"
+    title += ": ReLU, linear manifold"
     figure = _by_time(title, result, ["psi_n"], "psi_D")
     for ax in figure.axes:
         ax.set(yscale="linear", ylim=(0, None), xlim=(0, 1))
@@ -100,7 +110,9 @@ def figure_3b(c: Choices) -> Figure:
 
 
 def figure_4(c: Choices) -> Figure:
-    figure, axes = _panels(f"Figure 4. Theory and {c.seeds} simulations at $d$ = {c.d}: ReLU")
+    figure, axes = _panels(
+        f"Figure 4. Theory and {c.seeds} simulations at $d$ = {c.d}: ReLU", sharey=True
+    )
     at = _SIMULATED_AT | {"lam": c.lam}
     dense = np.geomspace(_SIMULATED_PSI_P[0], _SIMULATED_PSI_P[-1], 200)
     folds = {"linear": "identity", "5% quadratic fold": quadratic_fold(_FOLD_POWER)}
@@ -111,7 +123,8 @@ def figure_4(c: Choices) -> Figure:
         legend = [
             Line2D([], [], color=COLOURS[0], label=r"test, $d = \infty$"),
             Line2D([], [], color=COLOURS[1], linestyle="--", label=r"train, $d = \infty$"),
-            Line2D([], [], color="0.3", marker="o", markersize=4, ls="", label="simulation"),
+            Line2D([], [], color=COLOURS[0], marker="o", ms=4, ls="", label="test, simulated"),
+            Line2D([], [], color=COLOURS[1], marker="s", ms=4, ls="", label="train, simulated"),
         ]
         if not data.is_folded:
             finite = run(psi_p=dense, d=c.d)
@@ -124,6 +137,8 @@ def figure_4(c: Choices) -> Figure:
         plot_curves(run(psi_p=dense), ax=ax)
         ax.set_title(f"{name}:  {ax.get_title()}", fontsize="medium")
         ax.legend(handles=legend, frameon=False, fontsize="small")
+    note = "The gaps to the limit come from finite size, whose theory needs a linear manifold."
+    figure.supxlabel(note, fontsize="small")
     return figure
 
 

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+AXES = ("t", "psi_D", "psi_n", "psi_p", "lam", "m", "d", "tau", "eps")
+
 
 class Chunk(NamedTuple):
     """The points `start` to `stop` of the grid of `axes`, with the last axis varying fastest."""

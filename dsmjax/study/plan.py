@@ -12,18 +12,17 @@ from ..model.catalogue import NonlinearityLike, nonlinearity
 from ..model.checks import checked, require_memory, whole_number
 from ..model.data import AbstractData, check_data
 from ..model.nonlinearity import Nonlinearity
-from ..numerics.statistics import standard_error
 from ..numerics.status import Status, describe_failures, is_traced
 from ..theory.exact_score import exact_score
 from ..theory.points import prepare
 from .curve_stage import curve_stage
-from .grid import Stage
+from .grid import AXES, Stage
 from .provenance import describe, describe_key, identity, versions
 from .runner import run_stage
 from .stages import pointwise_stage, simulation_stage, with_psi_D
-from .table import Table, Variable
+from .table import Table
+from .variables import add_score, simulated_sizes, simulated_variables, squeeze
 
-AXES = ("t", "psi_D", "psi_n", "psi_p", "lam", "m", "d", "tau", "eps")
 _ERRORS = ("test", "train", "score", "exact_test")
 _SPLIT = ("bias", "variance")
 _COMPLEXITY = {"psi_n": float, "psi_n_stable": float, "floor": float, "case": np.int8}
@@ -50,7 +49,7 @@ class Plan(NamedTuple):
 
         values, exact = run(self.theory), self.exact and run(self.exact)
         if exact:
-            _add_score(values, exact, self.coords["t"], self.outputs)
+            add_score(values, exact, self.coords["t"], self.outputs)
         dims = tuple(self.theory.axes)
         variables = {name: (dims, values[name]) for name in (*self.outputs, "status")}
         variables["ok"] = dims, values["status"] == 0
@@ -59,10 +58,10 @@ class Plan(NamedTuple):
         if self.simulation:
             simulated = run(self.simulation)
             if exact and "score" in self.outputs and "score" not in simulated:
-                _add_score(simulated, exact, self.coords["t"], ["score"], least=-math.inf)
-            variables |= _simulated_variables(simulated, tuple(self.simulation.axes))
+                add_score(simulated, exact, self.coords["t"], ["score"], least=-math.inf)
+            variables |= simulated_variables(simulated, tuple(self.simulation.axes))
             coords["seed"] = ("seed",), self.simulation.axes["seed"]
-            coords |= _simulated_sizes(coords, self.attrs["sim_d"])
+            coords |= simulated_sizes(coords, self.attrs["sim_d"])
             statuses["in the simulation, "] = simulated["status"]
 
         failures = [label + text for label, x in statuses.items() if (text := describe_failures(x))]
@@ -70,7 +69,7 @@ class Plan(NamedTuple):
         attrs["failed"] = sum(map(np.count_nonzero, statuses.values()))
         attrs["status_codes"] = ", ".join(f"{code.value}: {code.name}" for code in Status)
         scalars = [name for name, x in self.coords.items() if not x.ndim]
-        return Table(coords, {name: _squeeze(x, scalars) for name, x in variables.items()}, attrs)
+        return Table(coords, {name: squeeze(x, scalars) for name, x in variables.items()}, attrs)
 
 
 def make_plan(
@@ -188,50 +187,3 @@ def _simulation(
     if data.is_folded:
         attrs["sim_score_note"] = "simulated test error less the replica E* of d = ∞, over h"
     return stage, attrs
-
-
-def _add_score(
-    values: dict[str, np.ndarray],
-    exact: Mapping[str, np.ndarray],
-    t: np.ndarray,
-    wanted: Sequence[str],
-    least: float = 0,
-) -> None:
-    """Add E* and the score error to `values`, whose first axes are those of `exact`."""
-    test, status = values["test"], values["status"]
-    exact_test, exact_status, h = (
-        x.reshape(x.shape + (1,) * (test.ndim - x.ndim))
-        for x in (exact["test"], exact["status"], -np.expm1(-2 * t))
-    )
-    np.copyto(status, exact_status, where=status == 0)
-    values["exact_test"] = np.broadcast_to(exact_test, test.shape)
-    if "score" in wanted:
-        values["score"] = score = test - exact_test
-        np.divide(np.maximum(score, least, out=score), h, out=score)
-
-
-def _simulated_sizes(coords: Mapping[str, Variable], d: int) -> dict[str, Variable]:
-    from ..simulation.sizes import count_of
-
-    ratios = (name for name in ("psi_D", "psi_n", "psi_p") if name in coords)
-    return {f"sim_{x[-1]}": (coords[x][0], count_of(x, coords[x][1], d)) for x in ratios}
-
-
-def _simulated_variables(
-    values: Mapping[str, np.ndarray], dims: tuple[str, ...]
-) -> dict[str, Variable]:
-    ordered = tuple(name for name in ("seed", *AXES) if name in dims)
-    variables = {}
-    for name in filter(values.__contains__, ("test", "train", "score", "status")):
-        per_seed = values[name].transpose([dims.index(dim) for dim in ordered])
-        variables[f"sim_{name}"] = ordered, per_seed
-        if name != "status":
-            variables[f"sim_{name}_mean"] = ordered[1:], per_seed.mean(0)
-            variables[f"sim_{name}_stderr"] = ordered[1:], standard_error(per_seed, 0)
-    return variables
-
-
-def _squeeze(variable: Variable, scalars: Sequence[str]) -> Variable:
-    dims, values = variable
-    dropped = tuple(axis for axis, dim in enumerate(dims) if dim in scalars)
-    return tuple(dim for dim in dims if dim not in scalars), values.squeeze(dropped)

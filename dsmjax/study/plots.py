@@ -128,7 +128,15 @@ def plot_phase(
     ax.set(xscale=scales[x], yscale=scales[y], xlabel=_label(x), ylabel=_label(y))
     if {x, y} == {"psi_n", "psi_p"}:
         ax.autoscale(False)
-        ax.plot(field[x], field[x], color="white", linestyle="--", linewidth=1)
+        ax.plot(
+            field[x],
+            field[x],
+            color="white",
+            linestyle="--",
+            linewidth=1,
+            label=r"$\psi_p = \psi_n$",
+        )
+        ax.legend(loc="upper left", fontsize="small", facecolor="0.3", labelcolor="white")
     ax.figure.colorbar(mesh, ax=ax, label=_label(value))
     ax.set_title(settings(field), fontsize="medium")
     return ax
@@ -185,6 +193,8 @@ def _labelled(result: Any, axes: dict[str, Any]) -> xr.Dataset:
         found = {name: getattr(result, name, None) for name in names}
     shape = tuple(map(len, coords.values()))
     found = {name: np.asarray(x) for name, x in found.items() if getattr(x, "shape", None) == shape}
+    if "overlap" in fields and "test" in found:  # An exact score's own test error.
+        found = {"exact_test": found.pop("test")} | found
     if not found:
         points = result.status.shape[hasattr(result, "stderr") :]
         raise ValueError(f"name the axes of this result of shape {points}, as in psi_p=values")

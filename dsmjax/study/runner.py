@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..numerics.chunks import on_threads
+from ..numerics.threads import on_threads
 from .checkpoint import Checkpoint
 from .grid import Stage
 

@@ -10,7 +10,9 @@ from jax.typing import ArrayLike
 
 from ..model.catalogue import NonlinearityLike
 from ..model.data import AbstractData
-from .plan import AXES, make_plan
+from ..model.functions import immediately
+from .grid import AXES
+from .plan import make_plan
 from .provenance import rebuild, rebuild_key
 
 if TYPE_CHECKING:
@@ -61,8 +63,9 @@ def sweep(
         progress: show a progress bar on long runs.
     """
     numbers = dict(t=t, psi_D=psi_D, psi_n=psi_n, psi_p=psi_p, lam=lam, m=m, d=d, tau=tau, eps=eps)
-    plan = make_plan(data, activation, numbers, outputs, seeds, sim_d, key)
-    table = plan.run(checkpoint, client, progress)
+    with immediately():
+        plan = make_plan(data, activation, numbers, outputs, seeds, sim_d, key)
+        table = plan.run(checkpoint, client, progress)
     if table.attrs["failed"]:
         warnings.warn(table.attrs["failures"], RuntimeWarning, stacklevel=2)
     return table.to_xarray()
@@ -83,6 +86,9 @@ def rerun(
     data, activation = rebuild(result.attrs, data, activation)
     numbers = {name: result[name].values for name in AXES if name in result.coords}
     attrs = result.attrs
+    required = {"t", "psi_p", "lam", *data.ratios}
+    if lost := sorted(required - set(numbers)):
+        raise ValueError(f"this result has lost its coordinate {lost[0]}, so it cannot be rerun")
     if "seeds" in attrs:
         options |= {
             "seeds": int(attrs["seeds"]),

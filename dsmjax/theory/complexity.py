@@ -20,7 +20,6 @@ from ..numerics.status import (
     Status,
     first_failure,
     flag,
-    is_traced,
     stand_in,
     unless,
 )
@@ -88,8 +87,6 @@ def sample_complexity(
     """
     numbers = {"psi_p": psi_p, "lam": lam, "eps": eps, "m": m, "d": d}
     model, settings = prepare_settings(data, activation, t, times, **numbers)
-    if is_traced((model, settings)):
-        return fewest_samples(model, settings)
     cost = max(point_cost(model), _GAUGES) * len(settings.t)
     return for_any_shape(_from_columns, model, settings.columns(), cost)
 
@@ -98,7 +95,6 @@ def _from_columns(model: Model, columns: Any) -> SampleComplexity:
     return fewest_samples(model, Settings.from_columns(columns))
 
 
-@jax.jit
 def fewest_samples(model: Model, settings: Settings) -> SampleComplexity:
     return map_settings(functools.partial(_search, model), model, settings)
 
@@ -161,7 +157,7 @@ def _walk(curve: _Curve) -> Crossings:
 def _finest_scale(model: Model, points: Points) -> Array:
     """Roughly the smallest ψn at which the samples could fill the dimensions that they occupy."""
     p = pose(model, jax.tree.map(jnp.ravel, points._replace(numbers=points.numbers | {"psi_n": 1})))
-    power = p.mu2 + model.kernel.powers[1]
+    power = p.mu2 + model.kernel.nonlinear
     occupied = jnp.minimum(p.psi_p * power / (power + p.ridge), 1 / p.spectrum.mean_square)
     # Fixed noise draws can be memorised too. They are weaker, and m times as many.
     strength = p.a2 if p.m is None else p.a2 * jnp.where(p.m < jnp.inf, p.h / p.m, 1.0)

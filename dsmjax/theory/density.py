@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 
 from ..model.catalogue import NonlinearityLike
 from ..model.data import AbstractData
+from ..model.kernel import NEGLIGIBLE_POWER
 from ..numerics.elementary import reciprocal
 from ..numerics.elementwise import map_points
 from ..numerics.status import AbstractResult, flag, stand_in
@@ -22,7 +23,6 @@ from .points import Model, Points, locate, point_cost, prepare, run, solve_point
 # The ridge swings from the positive axis to the negative one, halving the angle that is left.
 _ANGLES_LEFT = np.append(np.pi * np.array([0.8, 0.6, 0.4]), 0.5 ** np.arange(0.5, 44))
 _SWING = -np.cos(_ANGLES_LEFT) + 1j * np.sin(_ANGLES_LEFT)
-_NEGLIGIBLE = 1e-24  # A share of the activation's variance that only rounding gives.
 
 
 class EigenvalueDensity(AbstractResult):
@@ -68,14 +68,14 @@ def _density(model: Model, arrays: dict[str, Any]) -> EigenvalueDensity:
 
 
 def _density_at(model: Model, points: Points) -> EigenvalueDensity:
-    levels, numbers, (linear, nonlinear, *_) = points.levels, points.numbers, model.kernel.powers
+    levels, numbers, kernel = points.levels, points.numbers, model.kernel
     psi_n, psi_p = numbers["psi_n"], numbers["psi_p"]
     # The samples' nonlinear parts add v² times a Wishart matrix. It counts as a multiple of the
     # identity if ψn = ∞, or if float64 cannot tell any of its eigenvalues from the atom.
     width = levels.v2 * (1 + jnp.sqrt(psi_p / psi_n)) ** 2
     has_bulk = jnp.isfinite(psi_n) & (width > 1e-16 * levels.s2)
     atom = levels.s2 + jnp.where(has_bulk, 0, levels.v2)
-    rank = jnp.where(has_bulk, psi_n, 0) + (linear > _NEGLIGIBLE * nonlinear)
+    rank = jnp.where(has_bulk, psi_n, 0) + (kernel.linear > NEGLIGIBLE_POWER * kernel.nonlinear)
     atom_weight = jnp.maximum(1 - rank / psi_p, 0)
 
     # Solving for U − atom keeps the relative accuracy of x − atom.

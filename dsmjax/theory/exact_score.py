@@ -11,7 +11,7 @@ from ..model.checks import check, sanitise
 from ..model.data import AbstractData, HiddenManifold, check_data
 from ..model.schedule import signal_and_noise
 from ..model.spectra import MarchenkoPastur, Spectrum
-from ..numerics.status import AbstractResult, Status, first_failure, flag, unless
+from ..numerics.status import AbstractResult, Status, first_failure, flag, not_negative, unless
 from .replica import Maximum, maximise
 from .replica_fold import Fold
 
@@ -73,7 +73,7 @@ def _gaussian(spectrum: Spectrum, status: Any, arrays: dict[str, Any]) -> ExactS
 @jax.jit
 def _folded(found: Maximum, fold_status: Array, valid: Array) -> ExactScore:
     status = first_failure(fold_status, unless(valid, Status.BAD_INPUT), found.status)
-    return _flagged(status, found.test, found.overlap, found.free_energy)
+    return _flagged(status, not_negative(found.test), found.overlap, found.free_energy)
 
 
 def _flagged(status: Array, *values: Array | None) -> ExactScore:

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -11,72 +10,15 @@ from jax.typing import ArrayLike
 
 from ..model.catalogue import NonlinearityLike
 from ..model.data import AbstractData
-from ..model.schedule import signal_and_noise
-from ..numerics.deferred import Deferred
 from ..numerics.newton import Unknowns, implicit
 from ..numerics.status import (
-    AbstractResult,
-    Status,
-    describe_failures,
-    first_failure,
-    flag,
+    not_negative,
     stand_in,
 )
 from .equations import Problem, equations, loss, state
-from .exact_score import ExactScore, exact_score, gaussian_exact_test
+from .exact_score import gaussian_exact_test
 from .points import Model, evaluate, locate, point_cost, prepare, run
-
-# E*, the score error and their status. A status of None is that of the test error.
-Scores = Deferred[tuple[Array, Array, Array]] | tuple[Array, Array, Array | None]
-
-
-class AbstractScored(AbstractResult):
-    """A test error per dimension, and the score error that follows from it.
-
-    Attributes:
-        test: the denoising loss on fresh samples.
-        exact_test: the test error E* of the exact score.
-        score: the mean squared distance from the exact score, (test − E*)/h.
-        status: a `Status` per point, for all but those two.
-
-    On a folded manifold E* is costly, so it is computed only once `score`, `exact_test` or
-    `score_status` is read. Where it fails, `score` is NaN and `score_status` says why. Each
-    subclass has an `__init__` of its own, because Equinox's would flatten, and so compute, it.
-    """
-
-    test: eqx.AbstractVar[Array]
-    _scores: eqx.AbstractVar[Scores]
-
-    def _read(self, index: int) -> Any:
-        return (self._scores.value if isinstance(self._scores, Deferred) else self._scores)[index]
-
-    @property
-    def exact_test(self) -> Array:
-        return self._read(0)
-
-    @property
-    def score(self) -> Array:
-        return self._read(1)
-
-    @property
-    def score_status(self) -> Array:
-        status = self._read(2)
-        return self.status if status is None else status
-
-    @property
-    def _is_deferred(self) -> bool:
-        return isinstance(self._scores, Deferred) and not self._scores.is_computed
-
-    def why(self) -> str:
-        """Say in words which points failed, in the score too once that has been computed."""
-        status = self.status if self._is_deferred else self.score_status
-        return describe_failures(status) or Status.OK.message
-
-    def _shown(self) -> dict[str, Any]:
-        shown = {n: x for n, x in super()._shown().items() if n != "_scores" and x is not None}
-        if self._is_deferred:
-            return shown | {"score, exact_test": "computed when read"}
-        return shown | {"score": self.score, "exact_test": self.exact_test}
+from .scores import AbstractScored, Scores, score_error, scores_of
 
 
 class LearningCurve(AbstractScored):
@@ -134,12 +76,6 @@ def learning_curve(
     return LearningCurve(test, train, None, status, scores_of(data, test, status, arrays["t"]))
 
 
-def scores_of(data: AbstractData, test: Array, status: Array, t: Array) -> Scores:
-    """The scores that go with a `test` error, put off until they are read if `data` is folded."""
-    scores = Deferred(lambda: scores_from_exact(test, status, exact_score(data, t=t), t))
-    return scores if data.is_folded else scores.value
-
-
 def fit_errors(root: Unknowns, problem: Problem) -> tuple[Array, Array]:
     """test = ∂L/∂q and train = L − λ·∂L/∂λ, differentiated through the root."""
 
@@ -151,15 +87,6 @@ def fit_errors(root: Unknowns, problem: Problem) -> tuple[Array, Array]:
     ridge = problem.ridge
     (by_q, by_ridge), losses = jax.grad(total, (0, 1), has_aux=True)(jnp.zeros_like(ridge), ridge)
     return by_q, not_negative(losses - ridge * by_ridge)
-
-
-def score_error(test: Array, exact_test: Array, h: Array) -> Array:
-    return not_negative(test - exact_test) / h
-
-
-def not_negative(x: Array) -> Array:
-    """Remove a minus sign that only rounding can have caused."""
-    return stand_in(~(x < 0), x, 0.0)
 
 
 def gaussian_errors(root: Unknowns, problem: Problem) -> dict[str, Array]:
@@ -194,17 +121,3 @@ def _gaussian_curve(model: Model, arrays: dict[str, Any]) -> LearningCurve:
 
 def _folded_curve(model: Model, arrays: dict[str, Any]) -> tuple[tuple[Array, Array], Array]:
     return evaluate(fit_errors, model, locate(model, arrays))
-
-
-@jax.jit
-def scores_from_exact(
-    test: Array, status: Array, exact: ExactScore, t: Array
-) -> tuple[Array, Array, Array]:
-    """E*, the score error and their status, each with the shape of `test`."""
-    exact_test, exact_status, t = (
-        jnp.broadcast_to(x, test.shape) for x in (exact.test, exact.status, t)
-    )
-    status = first_failure(status, exact_status)
-    test, exact_test, t = (stand_in(status == 0, x, 1.0) for x in (test, exact_test, t))
-    score = score_error(test, exact_test, signal_and_noise(t)[1])
-    return flag(status == 0, exact_test), flag(status == 0, score), status

@@ -12,7 +12,7 @@ from jax import Array
 from ..model.catalogue import NonlinearityLike, nonlinearity
 from ..model.checks import check, sanitise
 from ..model.data import AbstractData, check_data
-from ..model.kernel import SMALLEST_H, Kernel
+from ..model.kernel import NEGLIGIBLE_POWER, SMALLEST_H, Kernel
 from ..model.schedule import signal_and_noise
 from ..model.spectra import Atoms, MarchenkoPastur, Spectrum
 from ..numerics.chunks import for_any_shape
@@ -70,8 +70,10 @@ def prepare(
                 "use simulate"
             )
         powers = {degree: kernel.powers[degree] for degree in NODES}
-        finite = {k: power for k, power in powers.items() if is_traced(power) or power > 1e-24}
-    is_linear = not is_traced(kernel.powers) and kernel.powers[1] == 0
+        finite = {
+            k: power for k, power in powers.items() if is_traced(power) or power > NEGLIGIBLE_POWER
+        }
+    is_linear = not is_traced(kernel.powers) and kernel.nonlinear == 0
     features = Features.LINEAR if is_linear else Features.NONLINEAR
     spectrum = data.spectrum
     if isinstance(spectrum, MarchenkoPastur):
@@ -117,7 +119,7 @@ def pose(model: Model, points: Points) -> Problem:
         v2 = jnp.abs(v2 - power * a2**degree)
         s2 = jnp.abs(s2 - power * h * sum(a2**k for k in range(degree)))
     ridge = stand_in(numbers["lam"] > _SMALLEST_RIDGE, numbers["lam"], _SMALLEST_RIDGE)
-    psi_n, psi_p, mu2 = numbers["psi_n"], numbers["psi_p"], model.kernel.powers[0]
+    psi_n, psi_p, mu2 = numbers["psi_n"], numbers["psi_p"], model.kernel.linear
     return Problem(
         spectrum,
         mu2,
@@ -134,9 +136,14 @@ def pose(model: Model, points: Points) -> Problem:
     )
 
 
-def find_roots(model: Model, points: Points) -> tuple[Unknowns, Problem, Array]:
+def given_status(model: Model, points: Points) -> Array:
+    """What is known to fail before anything is solved."""
+    return first_failure(model.data_status, model.kernel.status, points.status)
+
+
+def roots_at(model: Model, points: Points) -> tuple[Unknowns, Problem, Array]:
     """The root, the problem and the status at 1-D `points`, where no input is differentiated."""
-    status = first_failure(model.data_status, model.kernel.status, points.status)
+    status = given_status(model, points)
     problem = pose(model, points)
     guess = tuple(jnp.where(status == 0, x, jnp.nan) for x in start(problem))
     root, converged = find_root(equations, guess, problem)
@@ -144,11 +151,11 @@ def find_roots(model: Model, points: Points) -> tuple[Unknowns, Problem, Array]:
 
 
 def solve_points(model: Model, points: Points) -> tuple[Unknowns, Problem, Array]:
-    """As `find_roots`, but differentiable once the root and the problem go through `implicit`.
+    """As `roots_at`, but differentiable once the root and the problem go through `implicit`.
 
     Failed points get harmless numbers, so that they cannot spoil a gradient shared with others.
     """
-    root, problem, status = find_roots(model, points)
+    root, problem, status = roots_at(model, points)
     root, levels, numbers = jax.tree.map(
         lambda x: stand_in(status == 0, x, 1.0), (root, points.levels, points.numbers)
     )

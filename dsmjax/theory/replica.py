@@ -13,10 +13,10 @@ from jax import Array
 from jax.lax import stop_gradient
 
 from ..model.schedule import signal_and_noise
-from ..numerics.bracket import find_root
-from ..numerics.chunks import on_threads
+from ..numerics.bracket import bracketed_root
 from ..numerics.pointwise import pointwise
 from ..numerics.status import Status, first_failure, is_traced, unless
+from ..numerics.threads import on_threads
 from .replica_fold import Fold, survey
 from .replica_table import Panel, Table, tabulate
 
@@ -153,7 +153,7 @@ def _highest_peak(time: _Time, psi_D: Array) -> _Peak:
         cell, best = state
         index = cell // _SCAN_PER_PANEL
         panel, left = time.table.panel(index), time.depths[cell]
-        depth, converged = find_root(
+        depth, converged = bracketed_root(
             lambda depth: panel.at(depth).explained + psi_D * jnp.expm1(-depth),
             positive=left,
             negative=left + panel.width / _SCAN_PER_PANEL,

@@ -43,7 +43,7 @@ def falling_above(profile: Profile, depth: Array) -> Array:
     """
     q, rest = -jnp.expm1(-depth), jnp.exp(-depth)
     kernel = profile.fold.kernel
-    unknown_signal = rest * kernel.powers[0] + kernel.variances(q, rest)[1]  # E Var(σ(u) | V)
+    unknown_signal = rest * kernel.linear + kernel.variances(q, rest)[1]  # E Var(σ(u) | V)
     ratio = stop_gradient(profile.gain) ** 2 * unknown_signal
     return 1.0001 * ratio / (1 + ratio) / q
 

@@ -11,13 +11,14 @@ from jax.typing import ArrayLike
 
 from ..model.catalogue import NonlinearityLike
 from ..model.data import AbstractData
+from ..model.kernel import NEGLIGIBLE_POWER
 from ..numerics.elementwise import map_points
 from ..numerics.minima import SAMPLES, find_minimum
 from ..numerics.newton import Unknowns, implicit
 from ..numerics.status import Status, first_failure, flag, unless
-from .learning_curve import AbstractScored, Scores, scores_of
-from .points import Model, Points, locate, point_cost, prepare, run
-from .settings import check_order, given_status, solve_test
+from .points import Model, Points, given_status, locate, point_cost, prepare, run
+from .scores import AbstractScored, Scores, scores_of
+from .settings import check_order, solve_test
 
 
 class BestRidge(AbstractScored):
@@ -97,7 +98,9 @@ def _test_and_slope(model: Model, points: Points, log_lam: Array) -> tuple[Array
     def test(log_lam: Array) -> Array:
         return solve_test(model, points, lam=jnp.exp(log_lam))[0]
 
-    return jax.jvp(test, (log_lam,), (jnp.ones_like(log_lam),))
+    value, slope = jax.jvp(test, (log_lam,), (jnp.ones_like(log_lam),))
+    # An even activation learns nothing at any λ. It gets the least, not one that rounding picks.
+    return value, jnp.where(model.kernel.linear > NEGLIGIBLE_POWER, slope, 1.0)
 
 
 def _optimality(x: Unknowns, parameters: Any) -> list[tuple[Array, Array]]:

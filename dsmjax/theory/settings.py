@@ -15,8 +15,9 @@ from ..numerics.elementwise import map_points
 from ..numerics.newton import Unknowns
 from ..numerics.status import first_failure, is_traced, stand_in
 from .exact_score import exact_score
-from .learning_curve import fit_errors, score_error
-from .points import Model, Points, evaluate, locate, point_cost, prepare
+from .learning_curve import fit_errors
+from .points import Model, Points, evaluate, given_status, locate, point_cost, prepare
+from .scores import score_error
 
 
 class Settings(NamedTuple):
@@ -28,8 +29,9 @@ class Settings(NamedTuple):
     exact_status: Any
 
     def columns(self) -> tuple[dict[str, Any], list[list[Any]]]:
-        """Concrete settings as arrays that all broadcast, with one of its own for each time."""
-        return self.numbers, [list(np.asarray(timed, float)) for timed in self[1:]]
+        """The settings as arrays that all broadcast, with one of its own for each time."""
+        timed = (x if is_traced(x) else np.asarray(x) for x in self[1:])
+        return self.numbers, [list(x.astype(float)) for x in timed]
 
     @classmethod
     def from_columns(cls, columns: tuple[dict[str, Any], list[list[Any]]]) -> "Settings":
@@ -88,11 +90,6 @@ def map_settings(function: Callable[[Points, Array], Any], model: Model, setting
         return function(points, stand_in(exact_status == 0, exact_test, 1.0))
 
     return map_points(block, (settings.numbers, keys), point_cost(model) * count)
-
-
-def given_status(model: Model, points: Points) -> Array:
-    """What is known to fail before anything is solved."""
-    return first_failure(model.data_status, model.kernel.status, points.status)
 
 
 def solve_test(model: Model, points: Points, **changed: Any) -> tuple[Array, Unknowns, Array]:

@@ -11,6 +11,7 @@ t. As dt = h·du/2, it is ½∫ (test − E*) du.
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -23,10 +24,19 @@ from ..model.catalogue import NonlinearityLike
 from ..model.checks import sanitise, whole_number, with_rank
 from ..model.data import AbstractData
 from ..model.schedule import signal_and_noise
+from ..numerics.chunks import for_any_shape
 from ..numerics.elementwise import map_points
 from ..numerics.newton import Unknowns
 from ..numerics.quadrature import panel_rule
-from ..numerics.status import AbstractResult, Status, first_failure, flag, stand_in, unless
+from ..numerics.status import (
+    AbstractResult,
+    Status,
+    first_failure,
+    flag,
+    not_negative,
+    stand_in,
+    unless,
+)
 from .equations import Problem
 from .exact_score import ExactScore, exact_score, gaussian_exact_test
 from .learning_curve import fit_errors
@@ -82,24 +92,34 @@ def kl_bound(
     check_order(arrays, "t_min", "t_max")
     nodes = whole_number("nodes", nodes, least=8)
     ends = [exact_score(data, t=arrays[t]) for t in ("t_min", "t_max")] if data.is_folded else None
-    return _kl_bound(model, arrays, ends, nodes)
+    program = _integrator(nodes, data.is_folded)
+    return _kl_bound(
+        *for_any_shape(program, model, arrays, point_cost(model) * nodes), arrays, ends
+    )
 
 
-@functools.partial(jax.jit, static_argnums=3)
+@functools.cache
+def _integrator(nodes: int, is_folded: bool) -> Callable[[Model, Any], tuple[Array, Array]]:
+    def program(model: Model, arrays: dict[str, Any]) -> tuple[Array, Array]:
+        integrate = functools.partial(_integrate, model, nodes, is_folded)
+        return map_points(integrate, sanitise(arrays)[0], point_cost(model) * nodes)
+
+    return program
+
+
+@jax.jit
 def _kl_bound(
-    model: Model, arrays: dict[str, Any], ends: list[ExactScore] | None, nodes: int
+    integral: Array, status: Array, arrays: dict[str, Any], ends: list[ExactScore] | None
 ) -> KLBound:
     numbers, valid = sanitise(arrays)
     valid &= numbers["t_min"] <= numbers["t_max"]
-    integrate = functools.partial(_integrate, model, nodes, ends is not None)
-    integral, status = map_points(integrate, numbers, point_cost(model) * nodes)
     status = first_failure(unless(valid, Status.BAD_INPUT), status)
     if ends is not None:
         early, late = jax.tree.map(lambda x: with_rank(x, status.ndim), ends)
         status = first_failure(status, early.status, late.status)
         integral -= _exact_antiderivative(late, numbers["t_max"], numbers["psi_D"])
         integral += _exact_antiderivative(early, numbers["t_min"], numbers["psi_D"])
-    integral = stand_in(~(integral < 0), integral, 0.0)  # Only rounding can make it negative.
+    integral = not_negative(integral)
     start = jnp.broadcast_to(-_log_h(numbers["t_max"]) / 2, status.shape)
     integral, start = flag(status == 0, integral), flag(status == 0, start)
     return KLBound(integral + start, integral, start, status)

@@ -9,8 +9,8 @@ from ..model.catalogue import NonlinearityLike
 from ..model.data import AbstractData
 from ..numerics.elementwise import map_points
 from ..numerics.status import flag
-from .learning_curve import AbstractScored, Scores, scores_of
 from .points import Model, Points, locate, prepare, run
+from .scores import AbstractScored, Scores, scores_of
 from .training_flow import flow_at, flow_cost
 
 

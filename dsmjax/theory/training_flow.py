@@ -13,11 +13,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..numerics.elementary import reciprocal
-from ..numerics.status import stand_in
+from ..numerics.status import not_negative, stand_in
 from ..numerics.talbot import NODES, pairs, step_weights
 from .continuation import follow
 from .equations import Problem, State
-from .learning_curve import not_negative
 from .points import Model, Points, point_cost, solve_points
 
 # τ = 0 is a limit, in which the nodes go to infinity. This is as good as 0 in float64.

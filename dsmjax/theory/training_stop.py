@@ -14,11 +14,11 @@ from jax.typing import ArrayLike
 
 from ..model.catalogue import NonlinearityLike
 from ..model.data import AbstractData
-from ..numerics.bracket import find_root
+from ..numerics.bracket import bracketed_root
 from ..numerics.elementwise import map_points
 from ..numerics.status import Status, first_failure, flag, unless
-from .learning_curve import AbstractScored, Scores, scores_of
 from .points import Model, Points, locate, pose, prepare, run
+from .scores import AbstractScored, Scores, scores_of
 from .training_flow import Flow, flow_at, flow_cost
 
 _STRIDE = 0.75  # In log τ, from one contour to the next.
@@ -82,7 +82,7 @@ def _best_at(model: Model, points: Points) -> tuple[Array, Array, Array, Array]:
         return jax.jvp(early.test, (stretch,), (stretch,))[1]
 
     ones = jnp.ones_like(near)
-    stretch, converged = find_root(slope, 1.1 * ones, ones / 1.1, tolerance=1e-9)
+    stretch, converged = bracketed_root(slope, 1.1 * ones, ones / 1.1, tolerance=1e-9)
     helps = early.test(stretch) < final.test() - _LEAST_GAIN * jnp.maximum(final.test(), 1)
     found = ~helps | converged | (abs(slope(stretch)) < _FLAT)
     status = first_failure(*statuses, unless(found, Status.NOT_CONVERGED))
