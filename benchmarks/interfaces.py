@@ -1,5 +1,6 @@
 """First and later calls of every interface, each in a fresh process."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -36,6 +37,9 @@ def _calls() -> dict[str, Callable[[], Any]]:
     spectrum, grid = dj.Gaussian.power_law(1.0, 784), random_axes((10, 10, 20, 50, 10), seed=1)
     jitted = jax.jit(lambda at: dj.learning_curve(data, "relu", **at))
     gradient = jax.jit(jax.grad(lambda at: dj.learning_curve(data, "relu", **at).test))
+    at_ridge = lambda lam: dj.learning_curve(data, "relu", **_AT | {"lam": lam}).test  # noqa: E731
+    mapped, summed = jax.jit(jax.vmap(at_ridge)), jax.jit(jax.grad(lambda x: at_ridge(x).sum()))
+    ridges, lengths = np.geomspace(1e-8, 1, 10**6), itertools.count(2)
     without = lambda name: {n: x for n, x in _AT.items() if n != name}  # noqa: E731
 
     def swept(activation: Any, **axes: Any) -> Callable[[], Any]:
@@ -49,6 +53,7 @@ def _calls() -> dict[str, Callable[[], Any]]:
         ),
         "  jit(grad)": lambda: gradient(_AT),
         "learning_curve, 200 points": lambda: dj.learning_curve(data, "relu", **_CURVE),
+        "  a new length each time": lambda: at_ridge(ridges[: next(lengths)]),
         "  m = 4": lambda: dj.learning_curve(data, "relu", m=4, **_CURVE),
         "  d = 100": lambda: dj.learning_curve(data, "relu", d=100, **_CURVE),
         "  784 eigenvalues": lambda: dj.learning_curve(spectrum, "relu", **_CURVE),
@@ -56,6 +61,9 @@ def _calls() -> dict[str, Callable[[], Any]]:
             spectrum, "tanh", d=784, **_CURVE
         ),
         "  folded, with the score": lambda: dj.learning_curve(folded, "relu", **_CURVE).score,
+        "learning_curve, 10⁶ points": lambda: at_ridge(ridges),
+        "  jit(vmap)": lambda: mapped(ridges),
+        "  jit(grad) of the sum": lambda: summed(ridges),
         "solve, 200 points": lambda: dj.solve(data, "relu", **_CURVE),
         "sample_complexity, 1 point": lambda: dj.sample_complexity(
             data, "relu", eps=0.1, **without("psi_n")
@@ -70,6 +78,10 @@ def _calls() -> dict[str, Callable[[], Any]]:
         "  own kinked function": swept(jax.nn.hard_tanh),
         "  10⁷ points": swept("relu", lam=np.geomspace(1e-8, 1, 100)),
     }
+
+
+def _names() -> list[str]:
+    return list(_calls())
 
 
 def _time_call(name: str, seconds: float) -> tuple[float, float]:
@@ -96,7 +108,8 @@ def _time_command(arguments: list[str], repeats: int) -> dict[str, float]:
 
 def main(quick: bool) -> None:
     rows = []
-    for name in list(_calls())[: 3 if quick else None]:
+    names, _ = isolated(_names)  # A child's peak memory would start at this process's size.
+    for name in names[: 3 if quick else None]:
         (first, best), peak = isolated(_time_call, name, 0.1 if quick else 1.5)
         rows.append({"": name, "first, s": first, "repeated, ms": 1e3 * best, "peak MB": peak})
     report("Python calls", rows)

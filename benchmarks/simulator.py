@@ -178,7 +178,7 @@ def _compare(
     problem = _problem(activation, t, d, sizes[-1], options.get("tolerance", TOLERANCE))
     ours, peak = isolated(_time_simulator, activation, t, d, psi_p, options)
     theirs, _ = isolated(_time_baseline, problem, sizes, False)
-    each = ours.best / options["seeds"]
+    each, least = ours.best / options["seeds"], _needed_operations(problem, sizes) / rate
     row = {
         "activation": activation,
         "t": t,
@@ -187,7 +187,8 @@ def _compare(
         "dsmjax (s)": each,
         "speed-up": theirs.best / each,
         f"first call, {options['seeds']} seeds (s)": ours.first,
-        "share of product rate": _needed_operations(problem, sizes) / each / rate,
+        "share of product rate": least / each,
+        "speed-up at the full rate": theirs.best / least,
         "difference": np.abs(ours.result / theirs.result - 1).max(),
         "peak (MB)": peak,
     }

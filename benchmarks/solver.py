@@ -51,8 +51,7 @@ def _contender(name: str) -> Callable[[Axes], Any]:
         result = dj.sweep(dj.HiddenManifold(1.0), "relu", outputs=outputs, progress=False, **axes)
         return result.test.values, result.train.values
 
-    @jax.jit
-    def by_jit(numbers: Axes) -> Any:
+    def by_call(numbers: Axes) -> Any:
         curve = dj.learning_curve(dj.HiddenManifold(numbers.pop("psi_D")), "relu", **numbers)
         return curve.test, curve.train
 
@@ -60,7 +59,8 @@ def _contender(name: str) -> Callable[[Axes], Any]:
         _ = dj.sweep, importlib.import_module("xarray")  # No contender's imports are timed.
         # The peers compute the test and train errors alone. By default a sweep adds two more.
         return by_sweep if name.endswith("default") else lambda x: by_sweep(x, ["test", "train"])
-    return lambda axes: jax.device_get(by_jit(dict(zip(axes, np.ix_(*axes.values()), strict=True))))
+    call = jax.jit(by_call) if name.endswith("jit") else by_call
+    return lambda axes: jax.device_get(call(dict(zip(axes, np.ix_(*axes.values()), strict=True))))
 
 
 def _measure(name: str, axes: Axes, seconds: float) -> tuple[float, float, np.ndarray]:
@@ -90,7 +90,7 @@ def _relative_errors(axes: Axes, found: np.ndarray, count: int) -> np.ndarray:
 def main(quick: bool) -> None:
     for sizes in GRIDS[1:2] if quick else GRIDS:
         rows, ours = [], None
-        for name in ("dsmjax sweep", "dsmjax sweep, default", "dsmjax jit", *PEERS):
+        for name in ("dsmjax sweep", "dsmjax sweep, default", "dsmjax call", "dsmjax jit", *PEERS):
             axes = random_axes(sizes)
             if name == "SciPy":  # It would take minutes, so it gets a few whole (ψp, λ) planes.
                 axes |= {

@@ -1,9 +1,15 @@
+import os
+
 import jax
+import psutil
 import pytest
 
 import dsmjax  # noqa: F401  (turns on float64)
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+if jax.__version_info__ < (0, 11):
+    # Its older code generator compiles in half the time. `.ci/run` tries the default one too.
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 # These run the machine code that users get, on the reference values and on large inputs. The
 # others spend their time compiling, which takes half as long without LLVM's optimiser.
@@ -12,6 +18,9 @@ OPTIMISED = {"test_learning_curve", "test_sweep", "test_long_sweeps", "test_cli"
 
 @pytest.fixture(autouse=True, scope="module")
 def _compilation(request):
-    jax.config.update("jax_disable_most_optimizations", request.module.__name__ not in OPTIMISED)
-    yield
-    jax.clear_caches()  # Compiled programs would otherwise pile up to several GB.
+    is_optimised = request.module.__name__ in OPTIMISED
+    has_plain_code = jax.config.read("jax_disable_most_optimizations")
+    # Modules share compiled programs, until those pile up.
+    if (is_optimised and has_plain_code) or psutil.Process().memory_info().rss > 3e9:
+        jax.clear_caches()
+    jax.config.update("jax_disable_most_optimizations", not is_optimised)

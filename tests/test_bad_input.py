@@ -38,7 +38,7 @@ CASES = [
     (curve(activation=lambda x: 1.0), "constant"),
     (curve(activation=jnp.log), "must be finite"),
     (curve(activation=np.tanh), "not an elementwise JAX function"),
-    (curve(activation=lambda x: x - x.mean()), "constant"),
+    (curve(activation=lambda x: x - x.mean()), "not elementwise"),
     (curve(dj.HiddenManifold(0.3, "tanh"), d=100), "d must be inf on a folded manifold"),
     (curve(activation=dj.leaky_relu), "is a family"),
     (lambda: dj.Gaussian.subspace([0.2, 0.5]), "psi_D must be one number"),

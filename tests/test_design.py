@@ -146,6 +146,7 @@ def test_best_ridge_follows_the_slope_where_rounding_flattens_the_error():
     assert (dj.best_ridge(dj.HiddenManifold(0.3), "abs", **at).lam == 1e-10).all()
 
 
+@pytest.mark.slow
 def test_best_ridge_under_vmap_and_grad():
     def best(psi_n, lam_max):
         at = {"t": 0.1, "psi_p": 8.0, "lam_min": 1e-6, "lam_max": lam_max}

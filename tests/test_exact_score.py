@@ -11,7 +11,7 @@ import pytest
 import references
 
 import dsmjax as dj
-from dsmjax.numerics.bracket import find_root
+from dsmjax.numerics.bracket import bracketed_root
 from dsmjax.numerics.marching import integrate
 from dsmjax.numerics.pointwise import pointwise
 from dsmjax.theory.replica_bounds import rising_until
@@ -257,14 +257,14 @@ def test_bad_arguments_are_named():
 def test_find_root_keeps_to_its_bracket_and_reports_failure():
     # Newton's method alone diverges on arctan from the middle of this bracket.
     targets = jnp.array([1.0, -3.0, 99.0, np.nan])
-    root = find_root(lambda x: jnp.arctan(x - targets), jnp.full(4, 50.0), -10.0)
+    root = bracketed_root(lambda x: jnp.arctan(x - targets), jnp.full(4, 50.0), -10.0)
     assert root.converged.tolist() == [True, True, False, False]
     assert_close(root.value[:2], targets[:2], atol=1e-14)
 
 
 def test_find_root_has_third_derivatives():
     def cube_root(p):
-        return find_root(lambda x: p - x**3, 0.0, 10.0).value
+        return bracketed_root(lambda x: p - x**3, 0.0, 10.0).value
 
     third = jax.jit(jax.grad(jax.grad(jax.grad(cube_root))))
     assert_close(third(8.0), 10 / 27 * 8 ** (-8 / 3), rtol=1e-12)
