@@ -45,8 +45,8 @@ class Terms(NamedTuple):
 
 
 def chunk_size(p: int, capacity: int) -> int:
-    """How many samples to expand at once."""
-    return max(256, min(4096, 2**25 // (p * (capacity + 1))))
+    """How many samples to expand at once. Each chunk costs several passes over U."""
+    return max(256, min(4096, max(2**25, p**2) // (p * (capacity + 1))))
 
 
 def averaged_moments(
@@ -76,15 +76,18 @@ def averaged_moments(
         def weighted(rows: Array, dtype: Any) -> Array:
             return jnp.where(used, rows * count**-0.5, 0).astype(dtype)
 
-        def add_degree(total: Array, index: Array) -> tuple[Array, None]:
+        def add_degree(total: Array, term: tuple[Array, Array]) -> tuple[Array, None]:
+            degree, rows = term[0], weighted(term[1], total.dtype)
+
             def add(total: Array) -> Array:
-                rows = weighted(series.higher[index], total.dtype)
                 return multiply(add_gram(total, rows), cosines)
 
-            return jax.lax.cond(index < order, add, lambda total: total, total), None
+            return jax.lax.cond(degree <= order, add, lambda total: total, total), None
 
-        by_degree = jnp.arange(terms.capacity)
-        noise, _ = jax.lax.scan(add_degree, jnp.zeros_like(cosines), by_degree, reverse=True)
+        by_degree, is_short = (jnp.arange(terms.capacity) + 1, series.higher), terms.capacity <= 4
+        noise, _ = jax.lax.scan(
+            add_degree, jnp.zeros_like(cosines), by_degree, reverse=True, unroll=is_short
+        )
         U = add_gram(noise.astype(terms.dtype), weighted(series.mean, terms.dtype))
         parts = series.higher[0], series.variance, errors**2
         return U, *(part.sum(1, where=used) / count for part in parts)
