@@ -232,9 +232,11 @@ def test_memory_is_as_estimated_whatever_the_seeds(monkeypatch):
         return jax.tree.map(jnp.zeros_like, jitted.eval_shape(*arguments))
 
     monkeypatch.setattr(jobs, "_run_job", measure)
-    for seeds in (2, 500):
+    monkeypatch.setattr(jobs, "_MOST_OPERATIONS", 1e30)  # All seeds in one call, as under jit.
+    for seeds in (20, 2000):
         run(d=100, psi_n=10, psi_p=40, seeds=seeds, batch_size=1)
-    assert needed[1] < 1.01 * needed[0]
+    few, many = needed
+    assert many < 1.01 * few
 
 
 ROWS = dj.Dataset(np.random.default_rng(0).normal(size=(50, 16)))

@@ -1,7 +1,7 @@
-"""Run an elementwise program on concrete arrays of any shape, without compiling it again.
+"""Run an elementwise program on arrays of any shape.
 
-JAX compiles a program for every new shape, which takes seconds. So the points are laid out in
-chunks of one size, and the program is told how much of each is used.
+JAX compiles a program for every new shape, which takes seconds. So concrete points are laid
+out in chunks of one size, and the program is told how much of each is used.
 """
 
 import functools

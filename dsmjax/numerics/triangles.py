@@ -16,9 +16,8 @@ from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
 from .blas import on_cpu
 
-_matmul = functools.partial(
-    jnp.matmul, precision="highest"
-)  # A GPU would round float32 to 10 bits.
+# A GPU would otherwise round float32 to 10 bits.
+_matmul = functools.partial(jnp.matmul, precision="highest")
 
 
 def mirror(lower: Array) -> Array:

@@ -20,6 +20,7 @@ from .series import Cut, allows_single, capacity, highest_order
 from .sizes import Sizes
 from .trial import Layout
 
+_SEED_COST = 3e8  # The time that even a small seed takes, in operations.
 _COMPILE_COST = 3e10  # About as many operations as a CPU does while one layout compiles.
 
 
@@ -134,7 +135,7 @@ def _operations(layout: Layout, ridges: int) -> float:
         if layout.uses_eigenvectors
         else ridges * p**3 / 2
     )
-    return _moment_operations(samples, p, layout.terms) + fits
+    return _moment_operations(samples, p, layout.terms) + fits + _SEED_COST
 
 
 def _partition(keys: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
