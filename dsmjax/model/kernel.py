@@ -9,8 +9,6 @@ Chebyshev series on panels that halve towards √h = 0. So every activation cost
 point, shares one compiled solver, and keeps its relative accuracy as s² or v² vanishes.
 """
 
-import bisect
-import math
 from typing import Any, NamedTuple
 
 import jax
@@ -28,7 +26,6 @@ NEGLIGIBLE_POWER = 1e-24  # A share of the activation's variance that only round
 _PANELS, _ORDER = 11, 18
 
 _EDGES = np.append(0, 0.5 ** np.arange(_PANELS)[::-1])
-_INNER_EDGES = _EDGES[1:-1].tolist()
 _POINTS = np.polynomial.chebyshev.chebpts1(_ORDER)
 _FIT = np.linalg.inv(np.polynomial.chebyshev.chebvander(_POINTS, _ORDER - 1)).T
 _ROOT_H = (_EDGES[:-1, None] + np.diff(_EDGES)[:, None] * (_POINTS + 1) / 2).ravel()
@@ -44,7 +41,6 @@ class Kernel(NamedTuple):
     powers: Any  # μ₁², Σ_{k≥2} μ_k², μ₂², μ₃²
     table: Any  # The polynomials of v²/γ² and s²/√h: (2, power, panel)
     status: Any
-    only_panel: Any = None  # If given, the table holds this panel alone.
 
     @property
     def linear(self) -> Any:
@@ -57,20 +53,11 @@ class Kernel(NamedTuple):
     def variances(self, a2: Array, h: Array) -> tuple[Array, Array]:
         """v² and s²."""
         root_h = jnp.sqrt(h)
-        if self.only_panel is None:
-            piece = panel = jnp.asarray(sum((root_h > x).astype(np.int32) for x in _INNER_EDGES))
-        else:
-            piece, panel = jnp.zeros(h.shape, np.int32), jnp.full(h.shape, self.only_panel)
+        panel = jnp.asarray(sum((root_h > edge).astype(np.int32) for edge in _EDGES[1:-1]))
         left, width = (look_up(x, panel) for x in (_EDGES, np.diff(_EDGES)))
         x = 2 * (root_h - left) / width - 1
-        signal, noise = (jnp.abs(piecewise_polynomial(part, piece, x)) for part in self.table)
+        signal, noise = (jnp.abs(piecewise_polynomial(part, panel, x)) for part in self.table)
         return signal * a2**2, noise * root_h
-
-    def at_one_time(self, t: float) -> "Kernel":
-        """With only the panel that `t` needs. XLA runs a program this small without its threads."""
-        panel = bisect.bisect_left(_INNER_EDGES, math.sqrt(-math.expm1(-2 * t)))
-        table = self.table[..., panel, None].copy()
-        return Kernel(self.powers, table, self.status, np.int32(panel))
 
     def scaled(self, variance: Any) -> "Kernel":
         return Kernel(self.powers * variance, self.table * variance, self.status)
@@ -80,7 +67,8 @@ def make_kernel(hermite: Any, table: Any, status: Any) -> Kernel:
     # v² at h = 0. Unlike 1 − μ₁², it keeps its relative accuracy for a nearly linear function.
     nonlinear = table[0, 0] @ (-1.0) ** np.arange(_ORDER)
     powers = [hermite[1] ** 2, nonlinear, hermite[2] ** 2, hermite[3] ** 2]
-    return Kernel(table.__array_namespace__().stack(powers), to_monomials(table).mT, status)
+    by_power = to_monomials(table).mT.copy()  # Contiguous, which is quicker to pass to JAX.
+    return Kernel(table.__array_namespace__().stack(powers), by_power, status)
 
 
 def tabulate(coefficients: Any, small_noise: Any = None) -> Any:

@@ -31,7 +31,7 @@ def for_any_shape(program: Callable[[Any, Any], T], shared: Any, points: Any, co
     if is_traced((shared, leaves)) or jax.default_backend() != "cpu":
         return _transformable(program)(shared, points)
     if set(map(type, leaves)) == {np.float64}:
-        return _on_point(program, structure, shared, np.array(leaves))
+        return _on_point(program, structure, cost, shared, np.array(leaves))
     shape = np.broadcast_shapes(*(leaf.shape for leaf in leaves))
     size, block = math.prod(shape), block_size(cost)
     width = block * (32 if cost == 1 else 2)  # Work enough to hide the overhead of a call.
@@ -58,10 +58,12 @@ def _transformable(program: Callable[[Any, Any], T]) -> Callable[[Any, Any], T]:
     return jax.jit(call)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _on_point(program: Callable[[Any, Any], T], structure: Any, shared: Any, numbers: Array) -> T:
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _on_point(
+    program: Callable[[Any, Any], T], structure: Any, cost: int, shared: Any, numbers: Array
+) -> T:
     """One array is quicker to pass than several."""
-    return program(shared, structure.unflatten(numbers))
+    return as_one_kernel(program, cost)(shared, structure.unflatten(numbers))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))

@@ -14,11 +14,12 @@ from jax.typing import ArrayLike
 from ..model.catalogue import NonlinearityLike
 from ..model.data import AbstractData
 from ..model.kernel import NEGLIGIBLE_POWER
+from ..numerics.chunks import for_any_shape
 from ..numerics.elementary import reciprocal
 from ..numerics.elementwise import map_points
 from ..numerics.status import AbstractResult, flag, stand_in
 from .continuation import follow
-from .points import Model, Points, locate, point_cost, prepare, run, solve_points
+from .points import Model, Points, locate, point_cost, prepare, solve_points
 
 # The ridge swings from the positive axis to the negative one, halving the angle that is left.
 _ANGLES_LEFT = np.append(np.pi * np.array([0.8, 0.6, 0.4]), 0.5 ** np.arange(0.5, 44))
@@ -56,7 +57,7 @@ def eigenvalue_density(
     A bulk can be narrow and close to the atom: a grid that is logarithmic in x − atom finds it.
     """
     model, arrays = prepare(data, activation, t=t, psi_n=psi_n, psi_p=psi_p, x=x)
-    return run(_density, model, arrays, _cost(model))
+    return for_any_shape(_density, model, arrays, _cost(model))
 
 
 def _cost(model: Model) -> int:

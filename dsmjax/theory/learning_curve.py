@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 
 from ..model.catalogue import NonlinearityLike
 from ..model.data import AbstractData
+from ..numerics.chunks import for_any_shape
 from ..numerics.newton import Unknowns, implicit
 from ..numerics.status import (
     not_negative,
@@ -17,7 +18,7 @@ from ..numerics.status import (
 )
 from .equations import Problem, equations, loss, state
 from .exact_score import gaussian_exact_test
-from .points import Model, evaluate, locate, point_cost, prepare, run
+from .points import Model, evaluate, locate, point_cost, prepare
 from .scores import AbstractScored, Scores, score_error, scores_of
 
 
@@ -71,8 +72,8 @@ def learning_curve(
     """
     model, arrays = prepare(data, activation, t=t, psi_n=psi_n, psi_p=psi_p, lam=lam, m=m, d=d)
     if not data.is_folded:
-        return run(_gaussian_curve, model, arrays, point_cost(model))
-    (test, train), status = run(_folded_curve, model, arrays, point_cost(model))
+        return for_any_shape(_gaussian_curve, model, arrays, point_cost(model))
+    (test, train), status = for_any_shape(_folded_curve, model, arrays, point_cost(model))
     return LearningCurve(test, train, None, status, scores_of(data, test, status, arrays["t"]))
 
 

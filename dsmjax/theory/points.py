@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,14 +15,12 @@ from ..model.data import AbstractData, check_data
 from ..model.kernel import NEGLIGIBLE_POWER, SMALLEST_H, Kernel
 from ..model.schedule import signal_and_noise
 from ..model.spectra import Atoms, MarchenkoPastur, Spectrum
-from ..numerics.chunks import for_any_shape
 from ..numerics.elementwise import map_points
 from ..numerics.newton import Unknowns, find_root
 from ..numerics.status import Status, first_failure, flag, is_traced, stand_in, unless
 from .equations import Features, Problem, equations, start
 from .finite_size import NODES, block
 
-T = TypeVar("T")
 # λ = 0 is a limit, in which ω may vanish with λ. This is as good as 0 in float64.
 _SMALLEST_RIDGE = 1e-36
 
@@ -83,15 +81,6 @@ def prepare(
 
 def _is_infinite(value: Any) -> bool:
     return isinstance(value, float) and value == np.inf
-
-
-def run(program: Callable[[Model, Any], T], model: Model, arrays: dict[str, Any], cost: int) -> T:
-    """`program` on what `prepare` returned, compiled once for all shapes."""
-    if set(map(type, arrays.values())) == {np.float64} and isinstance(
-        model.kernel.table, np.ndarray
-    ):
-        model = model._replace(kernel=model.kernel.at_one_time(arrays["t"]))
-    return for_any_shape(program, model, arrays, cost)
 
 
 def noise_levels(kernel: Kernel, t: Array) -> tuple[Levels, Array]:

@@ -12,11 +12,12 @@ from jax.typing import ArrayLike
 from ..model.catalogue import NonlinearityLike
 from ..model.data import AbstractData
 from ..model.kernel import NEGLIGIBLE_POWER
+from ..numerics.chunks import for_any_shape
 from ..numerics.elementwise import map_points
 from ..numerics.minima import SAMPLES, find_minimum
 from ..numerics.newton import Unknowns, implicit
 from ..numerics.status import Status, first_failure, flag, unless
-from .points import Model, Points, given_status, locate, point_cost, prepare, run
+from .points import Model, Points, given_status, locate, point_cost, prepare
 from .scores import AbstractScored, Scores, scores_of
 from .settings import check_order, solve_test
 
@@ -64,7 +65,7 @@ def best_ridge(
         data, activation, t=t, psi_n=psi_n, psi_p=psi_p, m=m, d=d, lam_min=lam_min, lam_max=lam_max
     )
     check_order(arrays, "lam_min", "lam_max")
-    lam, test, on_bound, status = run(_best_ridge, model, arrays, _cost(model))
+    lam, test, on_bound, status = for_any_shape(_best_ridge, model, arrays, _cost(model))
     return BestRidge(lam, test, on_bound, status, scores_of(data, test, status, arrays["t"]))
 
 

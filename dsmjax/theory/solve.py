@@ -10,10 +10,11 @@ from jax.typing import ArrayLike
 from ..model.catalogue import NonlinearityLike
 from ..model.data import AbstractData
 from ..model.spectra import MarchenkoPastur
+from ..numerics.chunks import for_any_shape
 from ..numerics.newton import Unknowns, implicit
 from ..numerics.status import AbstractResult
 from .equations import Problem, equations, state
-from .points import Model, evaluate, locate, point_cost, prepare, run
+from .points import Model, evaluate, locate, point_cost, prepare
 
 
 class Solution(AbstractResult):
@@ -43,7 +44,7 @@ def solve(
 ) -> Solution:
     """Solve the ζ-equations. The arguments are those of `learning_curve`."""
     model, arrays = prepare(data, activation, t=t, psi_n=psi_n, psi_p=psi_p, lam=lam)
-    return run(_solve, model, arrays, point_cost(model))
+    return for_any_shape(_solve, model, arrays, point_cost(model))
 
 
 def _solve(model: Model, arrays: dict[str, Any]) -> Solution:

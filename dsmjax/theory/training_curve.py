@@ -7,9 +7,10 @@ from jax.typing import ArrayLike
 
 from ..model.catalogue import NonlinearityLike
 from ..model.data import AbstractData
+from ..numerics.chunks import for_any_shape
 from ..numerics.elementwise import map_points
 from ..numerics.status import flag
-from .points import Model, Points, locate, prepare, run
+from .points import Model, Points, locate, prepare
 from .scores import AbstractScored, Scores, scores_of
 from .training_flow import flow_at, flow_cost
 
@@ -46,7 +47,7 @@ def training_curve(
     """
     numbers = {"t": t, "psi_n": psi_n, "psi_p": psi_p, "lam": lam, "tau": tau}
     model, arrays = prepare(data, activation, **numbers)
-    test, train, status = run(_errors, model, arrays, flow_cost(model))
+    test, train, status = for_any_shape(_errors, model, arrays, flow_cost(model))
     return TrainingCurve(test, train, status, scores_of(data, test, status, arrays["t"]))
 
 

@@ -15,9 +15,10 @@ from jax.typing import ArrayLike
 from ..model.catalogue import NonlinearityLike
 from ..model.data import AbstractData
 from ..numerics.bracket import bracketed_root
+from ..numerics.chunks import for_any_shape
 from ..numerics.elementwise import map_points
 from ..numerics.status import Status, first_failure, flag, unless
-from .points import Model, Points, locate, pose, prepare, run
+from .points import Model, Points, locate, pose, prepare
 from .scores import AbstractScored, Scores, scores_of
 from .training_flow import Flow, flow_at, flow_cost
 
@@ -59,7 +60,7 @@ def best_stopping_time(
 ) -> StoppingTime:
     """The `tau` at which `training_curve` has its least test error, and least score error."""
     model, arrays = prepare(data, activation, t=t, psi_n=psi_n, psi_p=psi_p, lam=lam)
-    tau, test, train, status = run(_best, model, arrays, _cost(model))
+    tau, test, train, status = for_any_shape(_best, model, arrays, _cost(model))
     return StoppingTime(tau, test, train, status, scores_of(data, test, status, arrays["t"]))
 
 
