@@ -51,7 +51,7 @@ def _read(path: str | PathLike[str]) -> dict[str, np.ndarray]:
     with open(path, "rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                saved = dict(archive)
+                saved = {"visits": np.zeros((), np.int64)} | dict(archive)  # It is optional.
             version = int(saved["format_version"])
             if version == FORMAT_VERSION:
                 _check_shapes(saved)
