@@ -15,10 +15,10 @@ import scipy.special
 from scipy.linalg import cho_factor, cho_solve, get_blas_funcs
 
 import dsmjax as dj
+from dsmjax.generation.network import ScoreNetwork
 from dsmjax.numerics.hermite import hermite_basis
 from dsmjax.simulation.draws import draw
-from dsmjax.simulation.network import ScoreNetwork
-from dsmjax.simulation.series import TOLERANCE, choose_cut
+from dsmjax.simulation.moments.series import TOLERANCE, choose_cut
 from dsmjax.simulation.simulate import simulate
 
 from .harness import isolated, report, timed

@@ -7,11 +7,14 @@ ROOT = Path(dsmjax.__file__).parent
 LAYERS = {
     "atomic": 0,
     "numerics": 0,
-    "model": 1,
-    "theory": 2,
-    "simulation": 2,
-    "study": 3,
-    "cli": 4,
+    "results": 1,
+    "execution": 1,
+    "model": 2,
+    "theory": 3,
+    "simulation": 3,
+    "generation": 4,
+    "study": 5,
+    "cli": 6,
 }
 
 
@@ -29,7 +32,9 @@ def imported_layers(path):
 
 def test_imports_point_one_way():
     edges = {
-        (path.parent.name, layer) for path in ROOT.glob("*/*.py") for layer in imported_layers(path)
+        (path.relative_to(ROOT).parts[0], layer)
+        for path in ROOT.glob("*/**/*.py")
+        for layer in imported_layers(path)
     }
     assert {("cli", "study"), ("theory", "model"), ("simulation", "numerics")} <= edges
     assert not {(a, b) for a, b in edges if a != b and LAYERS[a] <= LAYERS[b]}

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import dsmjax as dj
 from dsmjax.cli import main
-from dsmjax.study.grid import Stage
+from dsmjax.study.sweep.grid import Stage
 
 CURVE = "curve --psi-D 0.3 --t 0.01,0.1 --psi-n 10 --psi-p log:1:100:5"
 

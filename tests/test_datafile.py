@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dsmjax.study.datafile import read_samples
+from dsmjax.study.io.datafile import read_samples
 
 X = np.array([[1.5, -2.0, 0.25], [0.0, 1300.5, -7.0], [4.0, 0.125, 6.5], [-1.0, 2.0, 0.5]])
 PLAIN = "1.5,-2,0.25\n0,1300.5,-7\n4,0.125,6.5\n-1,2,0.5\n"

@@ -5,7 +5,7 @@ import pytest
 from support import log_uniform
 
 import dsmjax as dj
-from dsmjax.numerics.box import minimise
+from dsmjax.numerics.solvers.box import minimise
 
 OVER = {"lam": (1e-8, 10.0), "psi_p": (0.1, 1e3)}
 GRID = {

@@ -11,12 +11,12 @@ import pytest
 import references
 
 import dsmjax as dj
-from dsmjax.numerics.bracket import bracketed_root
-from dsmjax.numerics.marching import integrate
-from dsmjax.numerics.pointwise import pointwise
-from dsmjax.theory.replica_bounds import rising_until
-from dsmjax.theory.replica_fold import Fold, survey
-from dsmjax.theory.replica_local import local_averages
+from dsmjax.execution.pointwise import pointwise
+from dsmjax.model.replica.bounds import rising_until
+from dsmjax.model.replica.fold import Fold, survey
+from dsmjax.model.replica.local import local_averages
+from dsmjax.numerics.quadrature.marching import integrate
+from dsmjax.numerics.solvers.bracket import bracketed_root
 
 BATCH = 24
 FOLDS = {

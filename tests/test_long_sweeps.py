@@ -13,8 +13,8 @@ import xarray as xr
 from distributed import Client
 
 import dsmjax as dj
-from dsmjax.study.checkpoint import Checkpoint
-from dsmjax.study.grid import Stage
+from dsmjax.study.sweep.checkpoint import Checkpoint
+from dsmjax.study.sweep.grid import Stage
 
 DATA = dj.HiddenManifold(0.3)
 AT = dict(t=[0.01, 0.1], psi_n=np.geomspace(1, 99, 400), psi_p=np.geomspace(1, 99, 400), lam=1e-3)

@@ -10,8 +10,8 @@ import optax
 import pytest
 
 import dsmjax as dj
+from dsmjax.generation.network import ScoreNetwork
 from dsmjax.simulation.draws import draw
-from dsmjax.simulation.network import ScoreNetwork
 from dsmjax.simulation.simulate import simulate
 
 DATA, LAM = dj.HiddenManifold(0.5), 1e-3

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import dsmjax as dj
-from dsmjax.model.catalogue import NAMES
+from dsmjax.model.activations.catalogue import NAMES
 
 TIMES = np.geomspace(1e-6, 3, 40)
 

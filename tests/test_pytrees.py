@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import dsmjax as dj
-from dsmjax.model.catalogue import NAMES
+from dsmjax.model.activations.catalogue import NAMES
 
 AT = dict(t=0.1, psi_n=4.0, psi_p=2.0, lam=1e-3)
 LINEAR, FOLDED = dj.HiddenManifold(0.5), dj.HiddenManifold(0.5, dj.quadratic_fold(0.05))

@@ -9,11 +9,11 @@ import pytest
 import scipy.optimize
 
 import dsmjax as dj
+from dsmjax.generation.measures import copied_share, covariance_error, manifold_distance
+from dsmjax.generation.network import ScoreNetwork
+from dsmjax.generation.sampler import diffuse, generate, time_grid
+from dsmjax.generation.scores import EmpiricalScore, GaussianScore, NetworkScore
 from dsmjax.simulation.draws import draw
-from dsmjax.simulation.measures import copied_share, covariance_error, manifold_distance
-from dsmjax.simulation.network import ScoreNetwork
-from dsmjax.simulation.sampler import diffuse, generate, time_grid
-from dsmjax.simulation.scores import EmpiricalScore, GaussianScore, NetworkScore
 
 
 @pytest.fixture(scope="module")

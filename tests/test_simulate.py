@@ -13,10 +13,10 @@ import pytest
 import scipy.linalg
 
 import dsmjax as dj
+from dsmjax.generation.network import ScoreNetwork
 from dsmjax.simulation import jobs
 from dsmjax.simulation.draws import draw
-from dsmjax.simulation.memory import bytes_per_seed
-from dsmjax.simulation.network import ScoreNetwork
+from dsmjax.simulation.planning.memory import bytes_per_seed
 from dsmjax.simulation.simulate import check_simulation, simulate
 from dsmjax.simulation.spectrum import simulate_spectrum
 

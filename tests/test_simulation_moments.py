@@ -11,13 +11,13 @@ import scipy.special
 import scipy.stats
 
 import dsmjax as dj
+from dsmjax.numerics.linalg.triangles import mirror
 from dsmjax.numerics.streams import Stream, as_stream
-from dsmjax.numerics.triangles import mirror
-from dsmjax.simulation.expansion import expand
-from dsmjax.simulation.moments import Terms, averaged_moments
-from dsmjax.simulation.population import gaussian_moments
-from dsmjax.simulation.series import choose_cut
-from dsmjax.simulation.smoothing import smoother
+from dsmjax.simulation.moments.empirical import Terms, averaged_moments
+from dsmjax.simulation.moments.expansion import expand
+from dsmjax.simulation.moments.population import gaussian_moments
+from dsmjax.simulation.moments.series import choose_cut
+from dsmjax.simulation.moments.smoothing import smoother
 
 
 def shifted_ramp(x):

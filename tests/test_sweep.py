@@ -14,9 +14,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import compilations
 
 import dsmjax as dj
-from dsmjax.numerics import threads
-from dsmjax.study import runner
-from dsmjax.study.grid import Chunk
+from dsmjax.execution import threads
+from dsmjax.study.sweep import runner
+from dsmjax.study.sweep.grid import Chunk
 
 DATA = dj.HiddenManifold([0.2, 0.6])
 AT = dict(t=[0.01, 0.1, 1.0], psi_n=4.0, psi_p=[0.5, 4.0, 9.0, 30.0], lam=1e-3)
@@ -134,7 +134,7 @@ def test_a_long_run_shows_progress_unless_told_not_to(monkeypatch, capsys):
 def test_chunks_are_spread_over_devices(tmp_path):
     script = """
 import jax, numpy as np, dsmjax as dj
-from dsmjax.study import curve_stage
+from dsmjax.study.sweep import curve_stage
 used, errors = set(), curve_stage._errors
 def spy(*arguments):
     values = errors(*arguments)

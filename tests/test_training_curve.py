@@ -6,8 +6,8 @@ import references
 from support import SUPPORTED, compilations, log_uniform
 
 import dsmjax as dj
-from dsmjax.numerics.talbot import NODES, step_weights
-from dsmjax.theory import continuation
+from dsmjax.numerics.quadrature.talbot import NODES, step_weights
+from dsmjax.theory.training import continuation
 
 # Most tests use arrays of one length and spectra of one size, to share compiled code.
 COUNT = 400

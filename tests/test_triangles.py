@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from jax.test_util import check_grads
 
-from dsmjax.numerics import triangles
-from dsmjax.numerics.blas import FEWEST_ROWS
+from dsmjax.numerics.linalg import triangles
+from dsmjax.numerics.linalg.blas import FEWEST_ROWS
 
 
 def problem(rows, dtype=float):

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
 
 import dsmjax as dj
-from dsmjax.study.files import save_figure
+from dsmjax.study.io.files import save_figure
 from dsmjax.study.predict import describe_gap
 
 digits = dj.Dataset(load_digits().data)

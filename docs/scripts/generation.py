@@ -6,11 +6,11 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 import dsmjax as dj
+from dsmjax.generation.measures import copied_share, covariance_error, manifold_distance
+from dsmjax.generation.network import ScoreNetwork
+from dsmjax.generation.sampler import generate, time_grid
+from dsmjax.generation.scores import NetworkScore
 from dsmjax.simulation.draws import draw
-from dsmjax.simulation.measures import copied_share, covariance_error, manifold_distance
-from dsmjax.simulation.network import ScoreNetwork
-from dsmjax.simulation.sampler import generate, time_grid
-from dsmjax.simulation.scores import NetworkScore
 
 d, p, lam = 24, 720, 1e-4
 manifold = draw(dj.HiddenManifold(0.5), d=d, key=0)

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 
 import dsmjax as dj
 from dsmjax.simulation.spectrum import simulate_spectrum
-from dsmjax.study.files import save_figure
-from dsmjax.study.plots import COLOURS, LABELS
+from dsmjax.study.io.files import save_figure
+from dsmjax.study.plots.curves import COLOURS, LABELS
 
 model = dj.HiddenManifold(0.5), "erf"
 at = {"t": 0.02, "psi_n": 3.0, "psi_p": 8.0}

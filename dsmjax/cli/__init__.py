@@ -11,7 +11,8 @@ from typing import Annotated
 
 import typer
 
-from .. import __version__
+from dsmjax import __version__
+
 from . import figures, predict, sweeps
 from .options import NUMBERS_HELP
 

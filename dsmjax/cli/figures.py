@@ -26,8 +26,8 @@ def figures(
     import numpy as np
     from tqdm import tqdm
 
-    from ..study.figures import FIGURES, Choices, check_choices
-    from ..study.files import PICTURES, check_output, save_figure
+    from dsmjax.study.io.files import PICTURES, check_output, save_figure
+    from dsmjax.study.plots.figures import FIGURES, Choices, check_choices
 
     names = [name.strip() for name in only.split(",")] if only else list(FIGURES)
     if unknown := [name for name in names if name not in FIGURES]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from ..model.data import AbstractData
+    from dsmjax.model.data.base import AbstractData
 
 NUMBERS_HELP = (
     "NUMBERS is one number, a list such as 0.1,1,10, or a range: log:0.1:1000:50 is 50 values "
@@ -76,7 +76,7 @@ def parse_numbers(name: str, texts: list[str] | None) -> Any:
 def _parse_part(name: str, text: str) -> Any:
     import numpy as np
 
-    from ..model.checks import require_memory
+    from dsmjax.execution.memory import require_memory
 
     kind, *bounds = text.split(":")
     try:
@@ -101,7 +101,8 @@ def _parse_part(name: str, text: str) -> Any:
 def make_data(psi_D: Numbers, fold: str | None, eigenvalues: Numbers) -> "AbstractData":
     import numpy as np
 
-    from ..model.data import Gaussian, HiddenManifold
+    from dsmjax.model.data.gaussian import Gaussian
+    from dsmjax.model.data.manifold import HiddenManifold
 
     if eigenvalues and not psi_D and fold is None:
         return Gaussian(np.atleast_1d(parse_numbers("eigenvalues", eigenvalues)))

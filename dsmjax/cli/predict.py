@@ -43,11 +43,11 @@ def predict(
     out: o.Out = None,
 ) -> None:
     """Errors against samples and features for your own data, beside a simulation on its rows."""
-    from ..model.catalogue import nonlinearity
-    from ..model.data import Dataset
-    from ..study.datafile import read_samples
-    from ..study.files import PICTURES, TABLES, check_output, save
-    from ..study.predict import predict
+    from dsmjax.model.activations.catalogue import nonlinearity
+    from dsmjax.model.data.dataset import Dataset
+    from dsmjax.study.io.datafile import read_samples
+    from dsmjax.study.io.files import PICTURES, TABLES, check_output, save
+    from dsmjax.study.predict import predict
 
     paths = [check_output(path, TABLES + PICTURES) for path in out or [_unused_name(file)]]
     if file.exists() and any(path.exists() and path.samefile(file) for path in paths):
@@ -79,8 +79,8 @@ def _unused_name(file: Path) -> Path:
 def _draw(result: "xr.Dataset", path: Path) -> None:
     from matplotlib.figure import Figure
 
-    from ..study.files import save_figure
-    from ..study.plot_prediction import plot_prediction
+    from dsmjax.study.io.files import save_figure
+    from dsmjax.study.plots.prediction import plot_prediction
 
     save_figure(plot_prediction(result, figure=Figure()), path)
 
@@ -88,8 +88,8 @@ def _draw(result: "xr.Dataset", path: Path) -> None:
 def _print(result: "xr.Dataset") -> None:
     import numpy as np
 
-    from ..study.predict import describe_gap, describe_setting
-    from ..study.table import Table
+    from dsmjax.study.io.table import Table
+    from dsmjax.study.predict import describe_gap, describe_setting
 
     print(describe_setting(result))
     for varied, fixed in ("np", "pn"):

@@ -12,7 +12,7 @@ from . import options as o
 from .pipes import printing
 
 if TYPE_CHECKING:
-    from ..study.table import Table
+    from dsmjax.study.io.table import Table
 
 _NUMBERS = ("t", "psi_n", "psi_p", "lam", "m", "d", "tau", "eps")
 
@@ -85,9 +85,9 @@ def simulate(
 
 
 def _run(given: dict[str, Any]) -> None:
-    from ..model.catalogue import nonlinearity
-    from ..study.files import PICTURES, TABLES, check_output, save
-    from ..study.plan import make_plan
+    from dsmjax.model.activations.catalogue import nonlinearity
+    from dsmjax.study.io.files import PICTURES, TABLES, check_output, save
+    from dsmjax.study.sweep.plan import make_plan
 
     paths = [check_output(path, TABLES + PICTURES) for path in given["out"] or []]
     shown = given["show"] and [name.strip() for name in given["show"].split(",")]
@@ -100,7 +100,7 @@ def _run(given: dict[str, Any]) -> None:
     )
     pictures = [path for path in paths if path.suffix.lower() in PICTURES]
     if pictures:
-        from ..study.plots import curve_layout
+        from dsmjax.study.plots.curves import curve_layout
 
         curve_layout({name: len(x) for name, x in plan.coords.items() if x.ndim}, None)
     with _cluster(given["dask"]) as client:
@@ -129,8 +129,8 @@ def _summary(table: "Table", shown: list[str]) -> "Table":
 def _draw(table: "Table", shown: list[str] | None, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    from ..study.files import save_figure
-    from ..study.plots import plot_curves
+    from dsmjax.study.io.files import save_figure
+    from dsmjax.study.plots.curves import plot_curves
 
     figure = Figure(layout="constrained")
     plot_curves(table.to_xarray(), shown, ax=figure.subplots())

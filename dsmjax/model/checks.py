@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import psutil
 from jax import Array
 
-from ..numerics.status import is_traced, stand_in
+from dsmjax.execution.memory import require_memory
+from dsmjax.numerics.flags import stand_in
+from dsmjax.numerics.tracing import is_traced
 
 
 class Range(NamedTuple):
@@ -147,14 +148,3 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
     if number < least:
         raise ValueError(f"{name} must be at least {least}, got {value}")
     return int(number)
-
-
-def require_memory(size: float, what: str, available: float | None = None) -> None:
-    """Refuse a job of `size` bytes that cannot fit, by default in the free main memory."""
-    if size < 2**26 and available is None:  # Asking the system costs more than a small job.
-        return
-    free = psutil.virtual_memory().available if available is None else available
-    if size > free:
-        raise ValueError(
-            f"{what} needs about {size / 1e9:,.1f} GB of memory, but {free / 1e9:,.1f} GB is free"
-        )

@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 
 import jax
 
-from .status import is_traced
+from .tracing import is_traced
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from .status import is_traced
+from .tracing import is_traced
 
 Key = Array | int
 

@@ -8,15 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..model.checks import check, require_memory, whole_number
-from ..model.data import AbstractData, check_data
-from ..model.sources import AbstractSource, LatentSource
-from ..numerics.streams import Key, Stream, as_stream
-from ..numerics.triangles import mirror
-from .expansion import expand
-from .population import gaussian_moments
-from .series import TOLERANCE
-from .sizes import count_of
+from dsmjax.execution.memory import require_memory
+from dsmjax.model.checks import check, whole_number
+from dsmjax.model.data.base import AbstractData, check_data
+from dsmjax.model.data.sources import AbstractSource, LatentSource
+from dsmjax.numerics.linalg.triangles import mirror
+from dsmjax.numerics.streams import Key, Stream, as_stream
+from dsmjax.simulation.moments.expansion import expand
+from dsmjax.simulation.moments.population import gaussian_moments
+from dsmjax.simulation.moments.series import TOLERANCE
+from dsmjax.simulation.planning.sizes import count_of
 
 
 class Streams(NamedTuple):

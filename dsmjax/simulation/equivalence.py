@@ -5,14 +5,17 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from ..model.catalogue import NonlinearityLike
-from ..model.checks import whole_number
-from ..model.data import AbstractData, HiddenManifold, check_data
-from ..numerics.status import AbstractResult, first_failure, flag
-from ..numerics.streams import Key, Stream, as_stream
+from dsmjax.model.activations.catalogue import NonlinearityLike
+from dsmjax.model.checks import whole_number
+from dsmjax.model.data.base import AbstractData, check_data
+from dsmjax.model.data.manifold import HiddenManifold
+from dsmjax.numerics.flags import flag
+from dsmjax.numerics.streams import Key, Stream, as_stream
+from dsmjax.results import AbstractResult, first_failure
+from dsmjax.simulation.planning.request import make_request
+from dsmjax.simulation.planning.sizes import Seeds
+
 from .jobs import run_one_point
-from .request import make_request
-from .sizes import Seeds
 from .trial import Layout, Model, closed_form_moments, draw_trial, held_out_moments, train_moments
 
 

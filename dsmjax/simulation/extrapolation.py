@@ -12,7 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..numerics.status import AbstractResult, first_failure, is_traced, summarise
+from dsmjax.numerics.tracing import is_traced
+from dsmjax.results import AbstractResult, first_failure, summarise
+
 from .simulate import Errors, Simulation
 
 

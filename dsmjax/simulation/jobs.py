@@ -9,15 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..model.checks import RANGES
-from ..model.data import AbstractData
-from ..model.nonlinearity import Nonlinearity
-from ..numerics.blocks import even_size, map_on_devices
-from ..numerics.status import Status, first_failure, is_traced, stand_in, unless
-from ..numerics.streams import Stream
-from .plan import Group, Job
-from .request import Request
-from .series import Cut
+from dsmjax.execution.blocks import even_size, map_on_devices
+from dsmjax.model.activations.nonlinearity import Nonlinearity
+from dsmjax.model.checks import RANGES
+from dsmjax.model.data.base import AbstractData
+from dsmjax.numerics.flags import stand_in
+from dsmjax.numerics.streams import Stream
+from dsmjax.numerics.tracing import is_traced
+from dsmjax.results import Status, first_failure, unless
+from dsmjax.simulation.moments.series import Cut
+from dsmjax.simulation.planning.plan import Group, Job
+from dsmjax.simulation.planning.request import Request
+
 from .trial import Layout, Model, Setting, share
 
 _MOST_OPERATIONS = 2e11  # In one call, which Ctrl-C cannot interrupt: a few seconds on a CPU.

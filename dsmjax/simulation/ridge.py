@@ -13,9 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..numerics.blocks import map_batches
-from ..numerics.streams import Stream
-from ..numerics.triangles import (
+from dsmjax.execution.blocks import map_batches
+from dsmjax.numerics.linalg.triangles import (
     inner,
     leading_block,
     leading_cholesky,
@@ -24,7 +23,8 @@ from ..numerics.triangles import (
     solve_backward,
     solve_forward,
 )
-from .moments import Moments
+from dsmjax.numerics.streams import Stream
+from dsmjax.simulation.moments.empirical import Moments
 
 _TIERS = 4
 

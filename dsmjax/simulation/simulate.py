@@ -12,16 +12,18 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from ..model.catalogue import NonlinearityLike
-from ..model.checks import check
-from ..model.data import AbstractData
-from ..numerics.statistics import standard_error
-from ..numerics.status import AbstractResult, flag
-from ..numerics.streams import Key, as_stream
+from dsmjax.model.activations.catalogue import NonlinearityLike
+from dsmjax.model.checks import check
+from dsmjax.model.data.base import AbstractData
+from dsmjax.numerics.flags import flag
+from dsmjax.numerics.statistics import standard_error
+from dsmjax.numerics.streams import Key, as_stream
+from dsmjax.results import AbstractResult
+from dsmjax.simulation.moments.series import TOLERANCE
+from dsmjax.simulation.planning.request import make_request
+from dsmjax.simulation.planning.sizes import Seeds, Sizes
+
 from .jobs import run_job
-from .request import make_request
-from .series import TOLERANCE
-from .sizes import Seeds, Sizes
 from .trial import measure_errors
 
 

@@ -8,15 +8,17 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from ..model.catalogue import NonlinearityLike
-from ..model.data import AbstractData
-from ..numerics.status import AbstractResult, flag
-from ..numerics.streams import Key, Stream, as_stream
-from ..numerics.triangles import mirror
+from dsmjax.model.activations.catalogue import NonlinearityLike
+from dsmjax.model.data.base import AbstractData
+from dsmjax.numerics.flags import flag
+from dsmjax.numerics.linalg.triangles import mirror
+from dsmjax.numerics.streams import Key, Stream, as_stream
+from dsmjax.results import AbstractResult
+from dsmjax.simulation.moments.series import TOLERANCE
+from dsmjax.simulation.planning.request import make_request
+from dsmjax.simulation.planning.sizes import Seeds
+
 from .jobs import run_one_point
-from .request import make_request
-from .series import TOLERANCE
-from .sizes import Seeds
 from .trial import Layout, Model, draw_trial, train_moments
 
 

@@ -7,17 +7,25 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..model.data import AbstractData
-from ..model.nonlinearity import Nonlinearity
-from ..model.schedule import amplitudes, signal_and_noise
-from ..model.sources import AbstractSource
-from ..numerics.status import OK, Status, first_failure, not_negative, unless
-from ..numerics.streams import Stream
+from dsmjax.model.activations.nonlinearity import Nonlinearity
+from dsmjax.model.data.base import AbstractData
+from dsmjax.model.data.sources import AbstractSource
+from dsmjax.model.schedule import amplitudes, signal_and_noise
+from dsmjax.numerics.flags import not_negative
+from dsmjax.numerics.streams import Stream
+from dsmjax.results import OK, Status, first_failure, unless
+from dsmjax.simulation.moments.empirical import (
+    Moments,
+    Samples,
+    Terms,
+    averaged_moments,
+    drawn_moments,
+)
+from dsmjax.simulation.moments.population import gaussian_moments
+from dsmjax.simulation.moments.smoothing import Smoother, smoother
+
 from .draws import seed_streams
-from .moments import Moments, Samples, Terms, averaged_moments, drawn_moments
-from .population import gaussian_moments
 from .ridge import by_cholesky, by_eigenvectors
-from .smoothing import Smoother, smoother
 
 _LEAST_SINGLE = 1e-3
 

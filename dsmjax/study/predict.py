@@ -7,18 +7,20 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ..model.catalogue import NonlinearityLike, nonlinearity
-from ..model.checks import one_number, whole_number
-from ..model.data import AbstractData, Dataset, Gaussian
-from ..model.nonlinearity import Nonlinearity
-from ..numerics.status import describe_failures, first_failure
-from ..numerics.streams import Key
-from ..simulation.simulate import simulate
-from ..theory.learning_curve import learning_curve
-from ..theory.ridge import best_ridge
-from ..theory.training_stop import best_stopping_time
-from .datafile import read_samples
-from .provenance import describe, describe_key, versions
+from dsmjax.model.activations.catalogue import NonlinearityLike, nonlinearity
+from dsmjax.model.activations.nonlinearity import Nonlinearity
+from dsmjax.model.checks import one_number, whole_number
+from dsmjax.model.data.base import AbstractData
+from dsmjax.model.data.dataset import Dataset
+from dsmjax.model.data.gaussian import Gaussian
+from dsmjax.numerics.streams import Key
+from dsmjax.results import describe_failures, first_failure
+from dsmjax.simulation.simulate import simulate
+from dsmjax.study.io.datafile import read_samples
+from dsmjax.study.io.provenance import describe, describe_key, versions
+from dsmjax.theory.learning_curve import learning_curve
+from dsmjax.theory.search.ridge import best_ridge
+from dsmjax.theory.training.stopping import best_stopping_time
 
 _DIMS = ("varied", "point")
 _POINTS = 25  # On each curve.

@@ -7,13 +7,15 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from ..model.checks import check, sanitise
-from ..model.data import AbstractData, HiddenManifold, check_data
-from ..model.schedule import signal_and_noise
-from ..model.spectra import MarchenkoPastur, Spectrum
-from ..numerics.status import AbstractResult, Status, first_failure, flag, not_negative, unless
-from .replica import Maximum, maximise
-from .replica_fold import Fold
+from dsmjax.model.checks import check, sanitise
+from dsmjax.model.data.base import AbstractData, check_data
+from dsmjax.model.data.manifold import HiddenManifold
+from dsmjax.model.data.spectra import MarchenkoPastur, Spectrum
+from dsmjax.model.replica.fold import Fold
+from dsmjax.model.replica.maximum import Maximum, maximise
+from dsmjax.model.schedule import signal_and_noise
+from dsmjax.numerics.flags import flag, not_negative
+from dsmjax.results import AbstractResult, Status, first_failure, unless
 
 _sanitise = jax.jit(sanitise)
 

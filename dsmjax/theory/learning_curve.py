@@ -8,17 +8,15 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from ..model.catalogue import NonlinearityLike
-from ..model.data import AbstractData
-from ..numerics.chunks import for_any_shape
-from ..numerics.newton import Unknowns, implicit
-from ..numerics.status import (
-    not_negative,
-    stand_in,
-)
-from .equations import Problem, equations, loss, state
+from dsmjax.execution.chunks import for_any_shape
+from dsmjax.model.activations.catalogue import NonlinearityLike
+from dsmjax.model.data.base import AbstractData
+from dsmjax.numerics.flags import not_negative, stand_in
+from dsmjax.numerics.solvers.newton import Unknowns, implicit
+from dsmjax.theory.core.equations import Problem, equations, loss, state
+from dsmjax.theory.core.points import Model, evaluate, locate, point_cost, prepare
+
 from .exact_score import gaussian_exact_test
-from .points import Model, evaluate, locate, point_cost, prepare
 from .scores import AbstractScored, Scores, score_error, scores_of
 
 

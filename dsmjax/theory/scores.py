@@ -7,18 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ..model.data import AbstractData
-from ..model.schedule import signal_and_noise
-from ..numerics.deferred import Deferred
-from ..numerics.status import (
-    AbstractResult,
-    Status,
-    describe_failures,
-    first_failure,
-    flag,
-    not_negative,
-    stand_in,
-)
+from dsmjax.model.data.base import AbstractData
+from dsmjax.model.schedule import signal_and_noise
+from dsmjax.numerics.deferred import Deferred
+from dsmjax.numerics.flags import flag, not_negative, stand_in
+from dsmjax.results import AbstractResult, Status, describe_failures, first_failure
+
 from .exact_score import ExactScore, exact_score
 
 # E*, the score error and their status. A status of None is that of the test error.

@@ -7,14 +7,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from ..model.catalogue import NonlinearityLike
-from ..model.data import AbstractData
-from ..model.spectra import MarchenkoPastur
-from ..numerics.chunks import for_any_shape
-from ..numerics.newton import Unknowns, implicit
-from ..numerics.status import AbstractResult
-from .equations import Problem, equations, state
-from .points import Model, evaluate, locate, point_cost, prepare
+from dsmjax.execution.chunks import for_any_shape
+from dsmjax.model.activations.catalogue import NonlinearityLike
+from dsmjax.model.data.base import AbstractData
+from dsmjax.model.data.spectra import MarchenkoPastur
+from dsmjax.numerics.solvers.newton import Unknowns, implicit
+from dsmjax.results import AbstractResult
+from dsmjax.theory.core.equations import Problem, equations, state
+from dsmjax.theory.core.points import Model, evaluate, locate, point_cost, prepare
 
 
 class Solution(AbstractResult):

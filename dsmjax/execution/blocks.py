@@ -1,0 +1,73 @@
+"""Large computations in equal blocks, which bound their memory and compile once."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from dsmjax.numerics.tracing import recomputed
+
+
+def even_size(total: int, most: int) -> int:
+    """The size, at most `most`, of the fewest equal blocks that cover `total`."""
+    return -(-total // -(-total // most))
+
+
+def split(tree: Any, size: int) -> Any:
+    """Cut the first axis into blocks of `size`, repeating the last entry to fill them."""
+
+    def cut(x: Array) -> Array:
+        filler = jnp.broadcast_to(x[-1:], (-len(x) % size, *x.shape[1:]))
+        return jnp.concatenate([x, filler]).reshape(-1, size, *x.shape[1:])
+
+    return jax.tree.map(cut, tree)
+
+
+def join(tree: Any, total: int) -> Any:
+    """Undo `split`."""
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:total], tree)
+
+
+def map_batches(function: Callable[[Any], Any], inputs: Any, most: int) -> Any:
+    """`jax.vmap(function)(inputs)`, at most `most` at a time, for a gradient too."""
+    total = len(jax.tree.leaves(inputs)[0])
+    size = even_size(total, most)
+    if size == 1:
+        return jax.lax.map(recomputed(function), inputs)
+    return join(jax.lax.map(recomputed(jax.vmap(function)), split(inputs, size)), total)
+
+
+def map_on_devices(function: Callable[..., Any], shared: Any, inputs: Any, most: int) -> Any:
+    """`map_batches` of `function(*shared, ·)`, with the inputs dealt out to the local devices."""
+
+    def on_one(shared: Any, inputs: Any) -> Any:
+        return map_batches(lambda x: function(*shared, x), inputs, most)
+
+    total, devices = len(jax.tree.leaves(inputs)[0]), jax.local_devices()
+    if len(devices) == 1:
+        return on_one(shared, inputs)
+    each = -(-total // len(devices))
+    dealt = jax.tree.map(lambda x: x[np.minimum(np.arange(each * len(devices)), total - 1)], inputs)
+    across, copied = jax.sharding.PartitionSpec("inputs"), jax.sharding.PartitionSpec()
+    mesh = jax.sharding.Mesh(np.array(devices), ("inputs",))
+    spread = jax.shard_map(
+        on_one, mesh=mesh, in_specs=(copied, across), out_specs=across, check_vma=False
+    )
+    return jax.tree.map(lambda x: x[:total], spread(shared, dealt))
+
+
+def sum_chunks(function: Callable[[Array], Any], total: int, most: int) -> Any:
+    """Add up `function(indices)` over chunks of range(total). The last may run past the end."""
+    size = even_size(total, most)
+    if size == total:
+        return function(jnp.arange(size))
+
+    @recomputed
+    def add(sums: Any, start: Array) -> tuple[Any, None]:
+        return jax.tree.map(jnp.add, sums, function(start + jnp.arange(size))), None
+
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, jnp.arange(size)))
+    return jax.lax.scan(add, zeros, jnp.arange(0, total, size))[0]

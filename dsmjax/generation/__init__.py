@@ -1,0 +1,1 @@
+"""Score networks, the reverse sampler, and measures of what it generates."""

@@ -1,0 +1,92 @@
+"""Scores at every time, to drive the sampler. Each is called as `score(t, x)`."""
+
+from collections.abc import Sequence
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from dsmjax.model.checks import check, one_number
+from dsmjax.model.schedule import signal_and_noise
+from dsmjax.numerics.tracing import is_traced
+
+from .arguments import points, rows
+from .network import ScoreNetwork
+
+
+class GaussianScore(eqx.Module):
+    """The exact score −(a²C + h)⁻¹x of data N(0, C)."""
+
+    eigenvalues: Array
+    eigenvectors: Array
+
+    def __init__(self, covariance: ArrayLike) -> None:
+        C = check(covariance=covariance)["covariance"]
+        if C.ndim != 2 or not C.size or C.shape[0] != C.shape[1]:
+            raise ValueError(f"covariance must be a square matrix, got shape {C.shape}")
+        values, self.eigenvectors = jnp.linalg.eigh(C)
+        if not is_traced(values):
+            rounding = 1e-6 * np.abs(C).max()
+            if values[0] < -rounding or np.abs(C - C.T).max() > rounding:
+                raise ValueError("covariance must be symmetric and positive semi-definite")
+        self.eigenvalues = jnp.maximum(values, 0)
+
+    @property
+    def d(self) -> int:
+        return len(self.eigenvalues)
+
+    def __call__(self, t: ArrayLike, x: ArrayLike) -> Array:
+        a2, h = signal_and_noise(one_number("t", t))
+        scaled = self.eigenvectors / (a2 * self.eigenvalues + h)[None]
+        return -(points(x, self.d) @ scaled) @ self.eigenvectors.T
+
+
+class EmpiricalScore(eqx.Module):
+    """The exact score of the training samples themselves, which minimises the training loss."""
+
+    samples: Array
+
+    def __init__(self, samples: ArrayLike) -> None:
+        self.samples = rows(samples)
+
+    @property
+    def d(self) -> int:
+        return self.samples.shape[1]
+
+    def __call__(self, t: ArrayLike, x: ArrayLike) -> Array:
+        a2, h = signal_and_noise(one_number("t", t))
+        x, signals = points(x, self.d), jnp.sqrt(a2) * self.samples
+        # Centred, so that data far from the origin lose no digits in the distances.
+        centre = signals.mean(0, keepdims=True)
+        flat, signals = x.reshape(-1, self.d) - centre, signals - centre
+        weights = jax.nn.softmax((flat @ signals.T - (signals**2).sum(1)[None] / 2) / h)
+        return (weights @ signals - flat).reshape(x.shape) / h
+
+
+class NetworkScore(eqx.Module):
+    """One fitted network per time. At another time it uses the nearest, by ratio."""
+
+    networks: ScoreNetwork  # Stacked along a first axis, latest first.
+
+    def __init__(self, networks: Sequence[ScoreNetwork]) -> None:
+        if not networks or not all(isinstance(network, ScoreNetwork) for network in networks):
+            raise ValueError("networks must be a non-empty list of ScoreNetwork")
+        if len({(jax.tree.structure(network), network.W.shape) for network in networks}) > 1:
+            raise ValueError("the networks must have one activation, d and p")
+        order = jnp.argsort(-jnp.stack([network.t for network in networks]))
+        self.networks = jax.tree.map(lambda *parts: jnp.asarray(parts)[order], *networks)
+
+    @property
+    def d(self) -> int:
+        return self.networks.d
+
+    @property
+    def times(self) -> Array:
+        return self.networks.t
+
+    def __call__(self, t: ArrayLike, x: ArrayLike) -> Array:
+        nearest = jnp.argmin(jnp.abs(jnp.log(self.times / one_number("t", t))))
+        return jax.tree.map(lambda part: part[nearest], self.networks)(x)

@@ -1,0 +1,208 @@
+"""The ways to name or give an activation or a fold."""
+
+import ast
+import dataclasses
+import functools
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+from jax.typing import ArrayLike
+
+from dsmjax.model.checks import RANGES, checked, one_number, require_float64
+from dsmjax.numerics.flags import stand_in
+from dsmjax.numerics.hermite import hermite_basis, hermite_sum
+from dsmjax.numerics.tracing import immediately, is_traced
+from dsmjax.results import OK, Status, unless
+
+from .functions import from_function
+from .kernel import TERMS, abs_small_noise, sign_small_noise, tabulate
+from .measurement import Measurement, measure_smooth
+from .nonlinearity import Nonlinearity
+
+NonlinearityLike = str | Callable[[Array], Array] | Nonlinearity
+
+_MOST_COEFFICIENTS = 21  # Higher degrees have their weight beyond the quadrature's reach.
+
+
+def nonlinearity(
+    f: NonlinearityLike, *, kinks: ArrayLike | Sequence[Any] = (), raw_scale: bool = False
+) -> Nonlinearity:
+    """Standardise a function, for use as an activation or a fold.
+
+    Every argument that takes a nonlinearity calls this for you. Call it to set an option.
+
+    Args:
+        f: a name such as "relu" or "leaky_relu(0.2)", or an elementwise JAX function.
+            Parameters that a function closes over or holds stay differentiable.
+        kinks: points where f is not smooth. Those made by `abs`, `sign`, `maximum`, `minimum`,
+            `clip` and comparisons are found for you.
+        raw_scale: only centre f, and keep its variance. `lam` and `tau` then mean what they
+            do in papers that use f as it is.
+    """
+    require_float64()
+    if isinstance(f, str):
+        f = _named(f)
+    elif not callable(f):
+        raise ValueError(f"a nonlinearity is a name or a JAX function, got {f!r:.60}")
+    elif isinstance(f, Nonlinearity):
+        f, raw_scale = _up_to_date(f), raw_scale or f.is_raw
+    elif f is leaky_relu or f is quadratic_fold or f is hermite:
+        raise ValueError(f"{f.__name__} is a family: call it with its parameter first")
+    else:
+        f = from_function(f, checked("kinks", kinks).reshape(-1))
+    return f.with_raw_scale() if raw_scale else f
+
+
+def _up_to_date(f: Nonlinearity) -> Nonlinearity:
+    """`f`, measured again if the parameters in its `function` may have changed."""
+    if f.is_as_built or f.name in NAMES or not jax.tree.leaves(f.function):
+        return f
+    if f.function.func is _two_slopes:
+        return leaky_relu(*f.function.args)
+    if f.function.func is hermite_sum:
+        return hermite(*f.function.args)
+    return from_function(f.function, checked("kinks", f.listed_kinks))
+
+
+def is_catalogued(name: str) -> bool:
+    """Whether `nonlinearity(name)` rebuilds the nonlinearity that has this name."""
+    return name in NAMES or name.endswith(")")
+
+
+def hermite(coefficients: ArrayLike | list[Any]) -> Nonlinearity:
+    """Σ_k coefficients[k]·He_k(x)/√k!, from degree 0, standardised."""
+    series = checked("coefficients", coefficients)
+    if series.ndim != 1 or not 2 <= len(series) <= _MOST_COEFFICIENTS:
+        raise ValueError(
+            f"coefficients must list 2 to {_MOST_COEFFICIENTS} numbers, got shape {series.shape}"
+        )
+    if is_traced(series):
+        valid = jnp.isfinite(series).all() & series[1:].any()
+        return _series("<hermite>", stand_in(valid, series, 1.0), unless(valid, Status.BAD_INPUT))
+    if not series[1:].any():
+        raise ValueError(f"coefficients {series.tolist()} give a constant function")
+    return _series(f"hermite({series.tolist()})", series)
+
+
+def quadratic_fold(power: ArrayLike) -> Nonlinearity:
+    """√(1 − power)·x + √power·(x² − 1)/√2. The paper's folded manifold has power 0.05."""
+    name, share, status = _parameter("quadratic_fold", "power", power)
+    xp = share.__array_namespace__()
+    fold = _series(name, xp.stack([0 * share, (1 - share) ** 0.5, share**0.5]), status)
+    # Set from the powers themselves, because their roots have no derivative at 0 and 1.
+    pure = _series(name, np.eye(3)[2]).kernel
+    kernel = pure.scaled(share)._replace(
+        powers=xp.stack([1 - share, share, share, 0 * share]), status=status
+    )
+    return dataclasses.replace(fold, kernel=kernel)
+
+
+def leaky_relu(slope: ArrayLike = 0.01) -> Nonlinearity:
+    """x above 0 and slope·x below, standardised."""
+    return _piecewise_linear(*_parameter("leaky_relu", "slope", slope))
+
+
+def _parameter(family: str, name: str, value: Any) -> tuple[str, Any, Any]:
+    """A family member's name, its checked parameter and its status."""
+    value = one_number(name, value)
+    if not is_traced(value):
+        return f"{family}({float(value)!r})", np.asarray(value), OK
+    valid = RANGES[name].holds(value)
+    return f"<{family}>", stand_in(valid, value, 0.5), unless(valid, Status.BAD_INPUT)
+
+
+def _series(name: str, series: Any, status: Any = OK) -> Nonlinearity:
+    std = (series[1:] @ series[1:]) ** 0.5
+    padded = np.eye(TERMS, len(series))[:, 1:] @ series[1:] / std
+    measured = Measurement(series[0], std, padded, tabulate(padded), status=status)
+    return Nonlinearity.of(name, Partial(hermite_sum, series), measured)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Plain:
+    """A function without parameters, which pickles and compares by its name."""
+
+    name: str
+
+    def __call__(self, x: Array) -> Array:
+        return _PLAIN[self.name](x)
+
+
+def _sign_series() -> np.ndarray:
+    """E[sign(x)·He_k(x)]/√k! = 2φ(0)·He_{k−1}(0)/√k!."""
+    at_zero = hermite_basis(np.zeros(()), TERMS - 1)
+    return np.append(0, np.sqrt(2 / np.pi) * at_zero / np.sqrt(np.arange(1, TERMS)))
+
+
+def _sign() -> Nonlinearity:
+    series = _sign_series()
+    table = tabulate(series, sign_small_noise())
+    measured = Measurement(np.float64(0), np.float64(1), series, table, np.zeros(1))
+    return Nonlinearity.of("sign", Partial(_Plain("sign")), measured)
+
+
+def _two_slopes(slope: Array, x: Array) -> Array:
+    return jnp.where(x > 0, x, slope * x)
+
+
+def _piecewise_linear(name: str, slope: Any, status: Any = OK) -> Nonlinearity:
+    """The function is odd·x + even·|x|, and |x| is the integral of sign x."""
+    odd, even = (1 + slope) / 2, (1 - slope) / 2
+    of_abs = np.append(0, _sign_series()[:-1] / np.sqrt(np.arange(1, TERMS)))
+    std = (odd**2 + even**2 * (1 - 2 / np.pi)) ** 0.5
+    series = (odd * np.eye(1, TERMS, 1)[0] + even * of_abs) / std
+    table = (even / std) ** 2 * tabulate(of_abs, abs_small_noise())
+    mean = even * np.sqrt(2 / np.pi)
+    measured = Measurement(mean, std, series, table, np.zeros(1), status=status)
+    return Nonlinearity.of(name, Partial(_two_slopes, slope), measured)
+
+
+def _smooth(name: str) -> Nonlinearity:
+    function = Partial(_Plain(name))
+    with immediately():
+        measured = measure_smooth(jax.jit(function))
+    assert measured is not None
+    return Nonlinearity.of(name, function, measured)
+
+
+_SLOPES = {"relu": 0.0, "leaky_relu": 0.01, "abs": -1.0}
+_PLAIN: dict[str, Callable[[Array], Array]] = {
+    "sign": jnp.sign,
+    "tanh": jnp.tanh,
+    "erf": jax.lax.erf,
+    "sigmoid": jax.nn.sigmoid,
+    "gelu": functools.partial(jax.nn.gelu, approximate=False),
+    "silu": jax.nn.silu,
+    "softplus": jax.nn.softplus,
+}
+_FAMILIES: dict[str, Callable[[Any], Nonlinearity]] = {
+    family.__name__: family for family in (leaky_relu, quadratic_fold, hermite)
+}
+NAMES = (*_SLOPES, *_PLAIN, "identity")
+
+
+@functools.lru_cache(256)
+def _named(name: str) -> Nonlinearity:
+    if name in _SLOPES:
+        return _piecewise_linear(name, np.float64(_SLOPES[name]))
+    if name in _PLAIN:
+        return _sign() if name == "sign" else _smooth(name)
+    if name == "identity":
+        return _series(name, np.array([0.0, 1.0]))
+    call = re.fullmatch(r"(\w+)\(([-+\w.,\s\[\]]+)\)", name)
+    if call and call[1] in _FAMILIES:
+        try:
+            argument = ast.literal_eval(call[2])
+        except (SyntaxError, ValueError):
+            raise ValueError(f"cannot read the numbers in {name!r}") from None
+        return _FAMILIES[call[1]](argument)
+    raise ValueError(
+        f"unknown nonlinearity {name!r}; choose from {', '.join(NAMES)}, "
+        "leaky_relu(SLOPE), quadratic_fold(POWER) or hermite([C0, C1, ...])"
+    )

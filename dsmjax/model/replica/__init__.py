@@ -1,0 +1,1 @@
+"""The exact score of a folded manifold, by the replica formula."""

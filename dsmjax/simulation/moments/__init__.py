@@ -1,0 +1,1 @@
+"""The features' second moments U and V, on samples and on a whole distribution."""

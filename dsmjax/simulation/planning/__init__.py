@@ -1,0 +1,1 @@
+"""From a simulation's arguments to jobs that fit in memory."""

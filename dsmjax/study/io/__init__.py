@@ -1,0 +1,1 @@
+"""Files of samples and of results."""

@@ -1,0 +1,142 @@
+"""What a saved result records about how it was made, as NetCDF attributes."""
+
+import hashlib
+import inspect
+import platform
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dsmjax import __version__
+from dsmjax.model.activations.catalogue import NonlinearityLike, is_catalogued, nonlinearity
+from dsmjax.model.activations.nonlinearity import Nonlinearity
+from dsmjax.model.data.base import AbstractData
+from dsmjax.model.data.dataset import Dataset
+from dsmjax.model.data.gaussian import Gaussian
+from dsmjax.model.data.manifold import HiddenManifold
+from dsmjax.numerics.streams import as_stream
+
+from .files import FORMAT_VERSION
+
+
+def describe(data: AbstractData, activation: Nonlinearity) -> dict[str, Any]:
+    """The attributes that identify `data`, apart from its `psi_D`, and `activation`."""
+    attrs: dict[str, Any] = {"format_version": FORMAT_VERSION, "data": type(data).__name__}
+    attrs |= _nonlinearity("activation", activation) | {"raw_scale": int(activation.is_raw)}
+    if isinstance(data, HiddenManifold):
+        attrs |= _nonlinearity("fold", data.fold)
+    elif isinstance(data, Gaussian):
+        attrs |= {"eigenvalues": np.asarray(data.eigenvalues), "weights": np.asarray(data.weights)}
+    elif isinstance(data, Dataset):
+        attrs |= {
+            "eigenvalues": np.asarray(data.eigenvalues),
+            "rows_shape": np.array(data.rows.shape),
+            "rows_sha256": digest(data.rows),
+            "score_relative_to": "the Gaussian with the covariance of the rows",
+        }
+    return attrs
+
+
+def _nonlinearity(role: str, f: Nonlinearity) -> dict[str, Any]:
+    """A name from the catalogue rebuilds it. A user's function is recorded by its series."""
+    if is_catalogued(f.name):
+        return {role: f.name}
+    attrs = {role: f.name, f"{role}_hermite": np.asarray(f.hermite)}
+    if source := _source(getattr(f.function.func, "source", None)):
+        attrs[f"{role}_source"] = source
+    return attrs
+
+
+def _source(function: Any) -> str | None:
+    try:
+        return inspect.getsource(function)
+    except (OSError, TypeError):  # Typed at a prompt, or not written in Python.
+        return None
+
+
+def describe_key(key: Any) -> dict[str, Any]:
+    as_stream(key)  # Refuses anything but one key.
+    if np.ndim(key) == 0 and not jnp.issubdtype(jax.typeof(key).dtype, jax.dtypes.prng_key):
+        key = jax.random.key(key)
+    return {
+        "key_data": np.asarray(jax.random.key_data(key)),
+        "key_kind": str(jax.random.key_impl(key)),
+    }
+
+
+def rebuild_key(attrs: Mapping[str, Any]) -> jax.Array:
+    return jax.random.wrap_key_data(
+        jnp.asarray(attrs["key_data"], np.uint32), impl=attrs["key_kind"]
+    )
+
+
+def rebuild(
+    attrs: Mapping[str, Any], data: AbstractData | None, activation: NonlinearityLike | None
+) -> tuple[AbstractData, Nonlinearity]:
+    """The data and activation that `attrs` describe. Any that are given must be the same."""
+    if "outputs" not in attrs:
+        raise ValueError("only the result of a sweep can be rerun, with its attributes intact")
+    if activation is None:
+        if not is_catalogued(attrs["activation"]):
+            raise ValueError("this sweep used your own activation; pass it as activation=")
+        activation = nonlinearity(attrs["activation"], raw_scale=bool(attrs["raw_scale"]))
+    if data is None:
+        if attrs["data"] == "Dataset" or not is_catalogued(attrs.get("fold", "identity")):
+            raise ValueError("this sweep used your own rows or fold; pass them as data=")
+        if attrs["data"] == "Gaussian":
+            data = Gaussian(np.atleast_1d(attrs["eigenvalues"]), np.atleast_1d(attrs["weights"]))
+        else:
+            data = HiddenManifold(1.0, attrs["fold"])  # The coordinates hold its psi_D.
+    activation = nonlinearity(activation)
+    given = describe(data, activation)
+    saved = {name: attrs.get(name) for name in given} | {"format_version": FORMAT_VERSION}
+    if changed := differences(identity(saved), identity(given)):
+        raise ValueError(f"the saved sweep has another {', '.join(changed)}")
+    return data, activation
+
+
+def versions() -> dict[str, str]:
+    return {
+        "dsmjax_version": __version__,
+        "jax_version": jax.__version__,
+        "numpy_version": np.__version__,
+        "python_version": platform.python_version(),
+        "device": jax.devices()[0].device_kind,
+    }
+
+
+def digest(values: Any) -> str:
+    return hashlib.sha256(np.ascontiguousarray(values)).hexdigest()
+
+
+def identity(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """`attrs` in a form that JSON holds, with long lists of given numbers as their digests."""
+
+    def plain(name: str, value: Any) -> Any:
+        if not isinstance(value, np.ndarray | np.generic):
+            return value
+        if value.size == 1:  # NetCDF reads a list of one back as a number.
+            return value.item()
+        return value.tolist() if _is_computed(name) else digest(value)
+
+    return {name: plain(name, x) for name, x in attrs.items() if not name.endswith("_source")}
+
+
+def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
+    """The names in which two identities differ."""
+
+    def is_same(name: str) -> bool:
+        a, b = first.get(name), second.get(name)
+        if _is_computed(name) and isinstance(a, list) and isinstance(b, list) and len(a) == len(b):
+            return np.allclose(a, b, rtol=1e-12, atol=1e-14)
+        return a == b
+
+    return [name for name in {**first, **second} if not is_same(name)]
+
+
+def _is_computed(name: str) -> bool:
+    """Whether these numbers' last bits can differ from one machine to another."""
+    return name.endswith("_hermite") or name in ("eigenvalues", "weights")

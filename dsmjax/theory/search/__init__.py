@@ -1,0 +1,1 @@
+"""Searches and integrals over the errors."""

@@ -1,0 +1,1 @@
+"""The core at complex ridges: gradient flow and the spectrum of U."""

@@ -1,0 +1,96 @@
+"""The eigenvalues of the features' second moment U, whose modes training learns one by one.
+
+U is a multiple of the identity plus a part of limited rank. So it has an atom where that rank
+falls short of p, and above the atom a density: −Im g/(πψp) at the ridge −x + i0.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from dsmjax.execution.chunks import for_any_shape
+from dsmjax.execution.elementwise import map_points
+from dsmjax.model.activations.catalogue import NonlinearityLike
+from dsmjax.model.activations.kernel import NEGLIGIBLE_POWER
+from dsmjax.model.data.base import AbstractData
+from dsmjax.numerics.elementary import reciprocal
+from dsmjax.numerics.flags import flag, stand_in
+from dsmjax.results import AbstractResult
+from dsmjax.theory.core.points import Model, Points, locate, point_cost, prepare, solve_points
+
+from .continuation import follow
+
+# The ridge swings from the positive axis to the negative one, halving the angle that is left.
+_ANGLES_LEFT = np.append(np.pi * np.array([0.8, 0.6, 0.4]), 0.5 ** np.arange(0.5, 44))
+_SWING = -np.cos(_ANGLES_LEFT) + 1j * np.sin(_ANGLES_LEFT)
+
+
+class EigenvalueDensity(AbstractResult):
+    """The distribution of U's p eigenvalues. The density and the atom together have weight 1.
+
+    Attributes:
+        density: of the continuous part, at each `x`. It is 0 at and below the atom.
+        atom: the eigenvalue s², or s² + v² if `psi_n` is inf. No eigenvalue is smaller.
+        atom_weight: the share of the eigenvalues that equal `atom`, which may be 0.
+        status: a `Status` per point.
+    """
+
+    density: Array
+    atom: Array
+    atom_weight: Array
+    status: Array
+
+
+def eigenvalue_density(
+    data: AbstractData,
+    activation: NonlinearityLike,
+    *,
+    t: ArrayLike,
+    psi_n: ArrayLike,
+    psi_p: ArrayLike,
+    x: ArrayLike,
+) -> EigenvalueDensity:
+    """The density of U's eigenvalues at `x`.
+
+    The other arguments are those of `learning_curve`, with m = d = ∞. All numbers broadcast.
+    A bulk can be narrow and close to the atom: a grid that is logarithmic in x − atom finds it.
+    """
+    model, arrays = prepare(data, activation, t=t, psi_n=psi_n, psi_p=psi_p, x=x)
+    return for_any_shape(_density, model, arrays, _cost(model))
+
+
+def _cost(model: Model) -> int:
+    return len(_SWING) * point_cost(model)
+
+
+def _density(model: Model, arrays: dict[str, Any]) -> EigenvalueDensity:
+    return map_points(lambda x: _density_at(model, x), locate(model, arrays), _cost(model))
+
+
+def _density_at(model: Model, points: Points) -> EigenvalueDensity:
+    levels, numbers, kernel = points.levels, points.numbers, model.kernel
+    psi_n, psi_p = numbers["psi_n"], numbers["psi_p"]
+    # The samples' nonlinear parts add v² times a Wishart matrix. It counts as a multiple of the
+    # identity if ψn = ∞, or if float64 cannot tell any of its eigenvalues from the atom.
+    width = levels.v2 * (1 + jnp.sqrt(psi_p / psi_n)) ** 2
+    has_bulk = jnp.isfinite(psi_n) & (width > 1e-16 * levels.s2)
+    atom = levels.s2 + jnp.where(has_bulk, 0, levels.v2)
+    rank = jnp.where(has_bulk, psi_n, 0) + (kernel.linear > NEGLIGIBLE_POWER * kernel.nonlinear)
+    atom_weight = jnp.maximum(1 - rank / psi_p, 0)
+
+    # Solving for U − atom keeps the relative accuracy of x − atom.
+    is_above = numbers["x"] > atom
+    height = stand_in(is_above, numbers["x"] - atom, 1.0)
+    levels = levels._replace(v2=jnp.where(has_bulk, levels.v2, 0), s2=jnp.zeros_like(atom))
+    root, problem, status = solve_points(
+        model, Points(levels, numbers | {"lam": height}, points.status)
+    )
+    states, status = follow(root, problem, _SWING[:, None] * problem.ridge[None], status)
+    before, last = -reciprocal(states.omega[-2:]).imag
+    # Off the support, Im g halves with the angle. On it, Im g has reached its limit.
+    density = jnp.where(is_above & (last > 0.7 * before), last / (np.pi * psi_p), 0)
+    density, atom, atom_weight = (flag(status == 0, x) for x in (density, atom, atom_weight))
+    return EigenvalueDensity(density, atom, atom_weight, status)
