@@ -63,7 +63,7 @@ def test_a_rerun_resumes_after_ctrl_c_or_a_full_disk(trouble, tmp_path, monkeypa
 def test_a_rerun_resumes_after_a_kill(tmp_path, computed):
     script = """
 import os, signal, sys
-from dsmjax.study.checkpoint import Checkpoint
+from dsmjax.study.sweep.checkpoint import Checkpoint
 from test_long_sweeps import sweep
 write = Checkpoint.write
 def write_and_die(*arguments):

@@ -1,8 +1,8 @@
 """The commands that run a sweep: curve, complexity and simulate."""
 
 import contextlib
+import os
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,6 +12,8 @@ from . import options as o
 from .pipes import printing
 
 if TYPE_CHECKING:
+    from distributed import Client
+
     from dsmjax.study.io.table import Table
 
 _NUMBERS = ("t", "psi_n", "psi_p", "lam", "m", "d", "tau", "eps")
@@ -85,6 +87,8 @@ def simulate(
 
 
 def _run(given: dict[str, Any]) -> None:
+    if given["dask"]:  # This process and each local worker would take 75% of a GPU's memory.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     from dsmjax.model.activations.catalogue import nonlinearity
     from dsmjax.study.io.files import PICTURES, TABLES, check_output, save
     from dsmjax.study.sweep.plan import make_plan
@@ -103,7 +107,7 @@ def _run(given: dict[str, Any]) -> None:
         from dsmjax.study.plots.curves import curve_layout
 
         curve_layout({name: len(x) for name, x in plan.coords.items() if x.ndim}, None)
-    with _cluster(given["dask"]) as client:
+    with _connect(given["dask"]) if given["dask"] else contextlib.nullcontext() as client:
         table = plan.run(given["checkpoint"], client, progress=True)
 
     for path in paths:
@@ -137,17 +141,19 @@ def _draw(table: "Table", shown: list[str] | None, path: Path) -> None:
     save_figure(figure, path)
 
 
-@contextlib.contextmanager
-def _cluster(where: str | None) -> Iterator[Any]:
-    if where is None:
-        yield None
-        return
+def _connect(where: str) -> "Client":
+    """To the scheduler at an address, or to a number of new local workers."""
     try:
         from distributed import Client
     except ImportError:
         raise ValueError("--dask needs Dask; install dsmjax with its [dask] extra") from None
-    if where.isdigit() and not int(where):
+    if not where.isdigit():
+        try:
+            return Client(where)
+        except (OSError, ValueError) as error:
+            raise ValueError(f"cannot reach a Dask scheduler at {where}: {error}") from None
+    if not int(where):
         raise ValueError("--dask needs at least one worker")
-    local = {"host": "127.0.0.1", "threads_per_worker": 1, "dashboard_address": None}
-    with Client(n_workers=int(where), **local) if where.isdigit() else Client(where) as client:
-        yield client
+    return Client(
+        n_workers=int(where), threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    )

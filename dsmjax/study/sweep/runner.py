@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dsmjax.execution.cluster import on_cluster
 from dsmjax.execution.threads import on_threads
 
 from .checkpoint import Checkpoint
@@ -57,30 +58,8 @@ def _run_here(stage: Stage, spans: list[Span], finish: Callable[..., int]) -> An
 def _run_on_cluster(
     stage: Stage, spans: list[Span], finish: Callable[..., int], client: Any
 ) -> Any:
-    """Dask places the chunks, and reruns those of a worker that dies."""
-    from distributed import as_completed
-
-    # As a task, not scattered, so that it too can be rebuilt. The closure hides it from Dask,
-    # which would otherwise take the stage apart as it does any tuple.
-    remote_stage = client.submit(lambda: stage, pure=False)
-    waiting, running = iter(spans), {}
-    completed = as_completed(loop=client.loop)
-
-    def submit_more() -> None:
-        # Only a few chunks per thread at a time, so that results never pile up on the workers.
-        room = 4 * max(sum(client.nthreads().values()), 16) - len(running)
-        for span in itertools.islice(waiting, max(room, 0)):
-            future = client.submit(Stage.run, remote_stage, *span, pure=False)
-            running[future] = span
-            completed.add(future)
-
-    try:
-        submit_more()
-        for future in completed:
-            yield finish(running.pop(future), future.result())
-            submit_more()
-    finally:
-        client.cancel([remote_stage, *running])
+    with contextlib.closing(on_cluster(client, lambda span: stage.run(*span), spans)) as done:
+        yield from itertools.starmap(finish, done)
 
 
 def _watch(counts: Iterable[int], stage: Stage, done: int, progress: bool) -> None:
