@@ -16,6 +16,7 @@ from scipy.linalg import cho_factor, cho_solve, get_blas_funcs
 
 import dsmjax as dj
 from dsmjax.generation.network import ScoreNetwork
+from dsmjax.model.activations.nonlinearity import standardise
 from dsmjax.numerics.hermite import hermite_basis
 from dsmjax.simulation.draws import draw
 from dsmjax.simulation.moments.series import TOLERANCE, choose_cut
@@ -135,7 +136,7 @@ def _problem(activation: str, t: float, d: int, p: int, tolerance: float = TOLER
     manifold = draw(dj.HiddenManifold(PSI_D), d=d, key=0)
     W = ScoreNetwork.random(activation, d=d, p=p, t=t, key=0).W / math.sqrt(d)
     arrays = W, manifold.samples(PSI_N * d), manifold.covariance
-    order = choose_cut(dj.nonlinearity(activation), np.array([t]), d, tolerance).order[0]
+    order = choose_cut(standardise(activation), np.array([t]), d, tolerance).order[0]
     return Problem(activation, t, int(order), *map(np.asarray, arrays))
 
 

@@ -8,10 +8,10 @@ from .generation.sampler import time_grid as time_grid
 from .generation.scores import EmpiricalScore as EmpiricalScore
 from .generation.scores import GaussianScore as GaussianScore
 from .generation.scores import NetworkScore as NetworkScore
-from .model.activations.catalogue import hermite as hermite
-from .model.activations.catalogue import leaky_relu as leaky_relu
-from .model.activations.catalogue import nonlinearity as nonlinearity
-from .model.activations.catalogue import quadratic_fold as quadratic_fold
+from .model.activations.nonlinearity import hermite as hermite
+from .model.activations.nonlinearity import leaky_relu as leaky_relu
+from .model.activations.nonlinearity import nonlinearity as nonlinearity
+from .model.activations.nonlinearity import quadratic_fold as quadratic_fold
 from .model.data.dataset import Dataset as Dataset
 from .model.data.gaussian import Gaussian as Gaussian
 from .model.data.manifold import HiddenManifold as HiddenManifold

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from .numerics.tracing import is_traced
+from dsmjax.numerics.tracing import is_traced
 
 
 class Status(enum.IntEnum):

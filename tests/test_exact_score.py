@@ -12,6 +12,7 @@ import references
 
 import dsmjax as dj
 from dsmjax.execution.pointwise import pointwise
+from dsmjax.model.activations.nonlinearity import standardise
 from dsmjax.model.replica.bounds import rising_until
 from dsmjax.model.replica.fold import Fold, survey
 from dsmjax.model.replica.local import local_averages
@@ -233,7 +234,7 @@ def test_second_derivatives_under_vmap():
 def test_survey_notices_more_turns_than_it_can_hold():
     def has_every_piece(frequency):
         wave = jax.tree_util.Partial(lambda x: jnp.sin(frequency * x))
-        return survey(Fold.of(dj.nonlinearity("tanh"))._replace(function=wave), 1.0).has_every_piece
+        return survey(Fold.of(standardise("tanh"))._replace(function=wave), 1.0).has_every_piece
 
     assert jax.jit(jax.vmap(has_every_piece))(jnp.array([3.0, 25.0])).tolist() == [True, False]
 

@@ -11,6 +11,7 @@ import scipy.special
 import scipy.stats
 
 import dsmjax as dj
+from dsmjax.model.activations.nonlinearity import standardise
 from dsmjax.numerics.linalg.triangles import mirror
 from dsmjax.numerics.streams import Stream, as_stream
 from dsmjax.simulation.moments.empirical import Terms, averaged_moments
@@ -60,7 +61,7 @@ def assert_within_standard_error(U, V, activation, W, sample, rng):
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
 def test_training_moments_match_monte_carlo(name):
-    rng, activation = np.random.default_rng(1), dj.nonlinearity(ACTIVATIONS[name])
+    rng, activation = np.random.default_rng(1), standardise(ACTIVATIONS[name])
     W, x = rng.normal(size=(12, D)) / math.sqrt(D), rng.normal(size=(5, D))
     cut = choose_cut(activation, np.array([T]), D, 1e-4)
     assert cut.converged[0]
@@ -71,7 +72,7 @@ def test_training_moments_match_monte_carlo(name):
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
 def test_population_moments_match_monte_carlo(name):
-    rng, activation = np.random.default_rng(2), dj.nonlinearity(ACTIVATIONS[name])
+    rng, activation = np.random.default_rng(2), standardise(ACTIVATIONS[name])
     W, M = rng.normal(size=(12, D)) / math.sqrt(D), rng.normal(size=(D, 4)) / 2
     covariance = A**2 * M @ M.T + H * np.eye(D)
     (U, V, _), _ = jax.jit(gaussian_moments, static_argnums=4)(W, covariance, H, activation, 1e-4)
@@ -100,7 +101,7 @@ def coefficient(function, kink, centre, width, k):
     ],
 )
 def test_interpolated_expansion_matches_adaptive_quadrature(activation, function, kink):
-    activation, rng = dj.nonlinearity(activation), np.random.default_rng(3)
+    activation, rng = standardise(activation), np.random.default_rng(3)
 
     def standardised(x):
         return (function(x) - float(activation.mean)) / float(activation.std)
@@ -124,14 +125,14 @@ def test_interpolated_expansion_matches_adaptive_quadrature(activation, function
 
 
 def test_expansion_keeps_the_raw_scale():
-    raw = dj.nonlinearity("relu", raw_scale=True)
+    raw = standardise(dj.nonlinearity("relu", raw_scale=True))
     series = jax.jit(expand, static_argnums=3)(raw, jnp.zeros(1), jnp.ones(1), 2)
     np.testing.assert_allclose(series.higher[:, 0], [0.5, 0.5 / math.sqrt(math.pi)], rtol=1e-13)
     np.testing.assert_allclose(series.variance, 0.5 - 0.5 / math.pi, rtol=1e-13)
 
 
 def test_order_is_the_lowest_that_meets_the_tolerance():
-    rng, relu, d = np.random.default_rng(4), dj.nonlinearity("relu"), 24
+    rng, relu, d = np.random.default_rng(4), standardise("relu"), 24
     W, x = rng.normal(size=(300, d)) / math.sqrt(d), rng.normal(size=(60, d))
     floor = relu.kernel.variances(jnp.asarray(A**2), jnp.asarray(H))[1]
     exact = moments(relu, W, x, 64, 64).U

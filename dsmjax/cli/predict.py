@@ -43,7 +43,7 @@ def predict(
     out: o.Out = None,
 ) -> None:
     """Errors against samples and features for your own data, beside a simulation on its rows."""
-    from dsmjax.model.activations.catalogue import nonlinearity
+    from dsmjax.model.activations.nonlinearity import nonlinearity
     from dsmjax.model.data.dataset import Dataset
     from dsmjax.study.io.datafile import read_samples
     from dsmjax.study.io.files import PICTURES, TABLES, check_output, save

@@ -89,7 +89,7 @@ def simulate(
 def _run(given: dict[str, Any]) -> None:
     if given["dask"]:  # This process and each local worker would take 75% of a GPU's memory.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    from dsmjax.model.activations.catalogue import nonlinearity
+    from dsmjax.model.activations.nonlinearity import nonlinearity
     from dsmjax.study.io.files import PICTURES, TABLES, check_output, save
     from dsmjax.study.sweep.plan import make_plan
 

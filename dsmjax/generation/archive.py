@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from dsmjax.atomic import replacing
-from dsmjax.model.activations.catalogue import NonlinearityLike, is_catalogued, nonlinearity
-from dsmjax.model.activations.nonlinearity import Nonlinearity
+from dsmjax.model.activations.catalogue import is_catalogued
+from dsmjax.model.activations.nonlinearity import Nonlinearity, NonlinearityLike, nonlinearity
 
 FORMAT_VERSION = 1
 _PROBE = np.linspace(-3.1, 2.9, 16)  # The activation's values here identify it.

@@ -10,6 +10,8 @@ import numpy as np
 from jax import Array
 
 from dsmjax.execution.memory import require_memory
+from dsmjax.model.activations.nonlinearity import standardise
+from dsmjax.model.activations.standardised import Standardised
 from dsmjax.model.checks import RANGES, one_number, whole_number
 from dsmjax.model.schedule import add_noise, signal_and_noise
 from dsmjax.numerics.flags import flag
@@ -33,7 +35,11 @@ def denoising_loss(network: "ScoreNetwork", x: Array, z: Array, lam: Any) -> Arr
 
 
 def ridge_weights(network: "ScoreNetwork", x: Array, lam: Any, m: float, tolerance: float) -> Array:
-    (n, d), activation, tolerance = x.shape, network.activation, check_tolerance(tolerance)
+    (n, d), activation, tolerance = (
+        x.shape,
+        standardise(network.activation),
+        check_tolerance(tolerance),
+    )
     draws = int(draw_counts(one_number("m", m), np.asarray(n)))
     order, converged, _ = choose_cut(activation, network.t.reshape(1), d, tolerance)
     double = np.dtype(np.float64)
@@ -50,7 +56,7 @@ def ridge_weights(network: "ScoreNetwork", x: Array, lam: Any, m: float, toleran
     )
     require_device_memory(bytes_per_seed(layout), f"a fit with p = {network.p:,}")
     setting = Setting(network.t, None, n, draws, order[0], converged[0], lam, None)
-    A, status = _ridge_weights(layout, network, x, setting)
+    A, status = _ridge_weights(layout, network, activation, x, setting)
     if not is_traced(status) and status != Status.OK:
         cause = Status(int(status)).message
         if (power := float((x**2).mean())) > 10:
@@ -61,16 +67,16 @@ def ridge_weights(network: "ScoreNetwork", x: Array, lam: Any, m: float, toleran
 
 @functools.partial(jax.jit, static_argnums=0)
 def _ridge_weights(
-    layout: Layout, network: "ScoreNetwork", x: Array, setting: Setting
+    layout: Layout, network: "ScoreNetwork", activation: Standardised, x: Array, setting: Setting
 ) -> tuple[Array, Array]:
     p, lam = network.p, setting.lams
     trial = Trial(lambda indices: x[indices % len(x)], network.W / np.sqrt(layout.d), network.noise)
-    moments, of_features = train_moments(layout, share(layout, network.activation, setting), trial)
+    moments, of_features = train_moments(layout, share(layout, activation, setting), trial)
     factor, factored, forward = factorise(moments, lam, layout.sizes)
     B, inverse_norm = back_substitute(factor, forward, jnp.array(p))
     status = first_failure(
         unless(RANGES["lam"].holds(lam) & RANGES["t"].holds(setting.t), Status.BAD_INPUT),
-        network.activation.status,
+        activation.status,
         of_features.max(),
         unless((factored == p) & is_regular(moments.U, p, inverse_norm), Status.SINGULAR),
     )

@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from dsmjax.execution.blocks import map_batches
-from dsmjax.model.activations.nonlinearity import Nonlinearity
+from dsmjax.model.activations.standardised import Standardised
 from dsmjax.model.data.sources import LatentSource
 from dsmjax.simulation.draws import Realisation
 
@@ -56,7 +56,7 @@ def manifold_distance(x: ArrayLike, realisation: Realisation) -> Array:
 
 
 @jax.jit
-def _distance(x: Array, matrix: Array, fold: Nonlinearity | None) -> Array:
+def _distance(x: Array, matrix: Array, fold: Standardised | None) -> Array:
     latents = x @ jnp.linalg.pinv(matrix).T
     if fold is None:
         return jnp.sqrt(((latents @ matrix.T - x) ** 2).mean(1))
@@ -64,7 +64,7 @@ def _distance(x: Array, matrix: Array, fold: Nonlinearity | None) -> Array:
     return jax.lax.map(functools.partial(_descend, matrix, fold), (x, starts))
 
 
-def _descend(matrix: Array, fold: Nonlinearity, inputs: tuple[Array, Array]) -> Array:
+def _descend(matrix: Array, fold: Standardised, inputs: tuple[Array, Array]) -> Array:
     """The least root mean square of fold(matrix·ξ) − x that Levenberg–Marquardt finds."""
     x, start = inputs
 

@@ -12,8 +12,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from dsmjax.execution.memory import require_memory
-from dsmjax.model.activations.catalogue import NonlinearityLike, nonlinearity
-from dsmjax.model.activations.nonlinearity import Nonlinearity
+from dsmjax.model.activations.nonlinearity import Nonlinearity, NonlinearityLike, nonlinearity
 from dsmjax.model.checks import one_number, whole_number
 from dsmjax.numerics.streams import Key, Stream
 from dsmjax.results import summarise

@@ -78,6 +78,9 @@ def checked(name: str, value: Any) -> Any:
         return np.float64(value)
     if is_traced(value):
         return jax.lax.convert_element_type(jnp.asarray(value), np.float64)
+    if np.ma.is_masked(value):
+        index = ", ".join(map(str, np.argwhere(np.atleast_1d(value.mask))[0]))
+        raise ValueError(f"{name} has a masked value at index {index}; fill it or remove it")
     try:  # Copied, as a result may read it later. Samples are large, and are read at once.
         numbers = np.asarray(value).astype(np.float64, casting="same_kind", copy=name != "x")
     except (TypeError, ValueError):

@@ -10,7 +10,7 @@ from jax import Array
 
 from dsmjax.execution.memory import require_memory
 from dsmjax.model.checks import check, whole_number
-from dsmjax.model.data.base import AbstractData, check_data
+from dsmjax.model.data.base import AbstractData, Population, check_data
 from dsmjax.model.data.sources import AbstractSource, LatentSource
 from dsmjax.numerics.linalg.triangles import mirror
 from dsmjax.numerics.streams import Key, Stream, as_stream
@@ -84,11 +84,13 @@ def draw(data: AbstractData, *, d: int | None = None, key: Key, seed: int = 0) -
         if ratios["psi_D"].ndim:
             raise ValueError(f"psi_D must be one number here, got shape {ratios['psi_D'].shape}")
         D = int(count_of("D", ratios["psi_D"], d))
-    return Realisation(_source(data, streams_of(key, seed, d).data, d, D), d, D, data.sample_count)
+    return Realisation(
+        _source(data.population(), streams_of(key, seed, d).data, d, D), d, D, data.sample_count
+    )
 
 
 @eqx.filter_jit
-def _source(data: AbstractData, stream: Stream, d: int, D: Any) -> AbstractSource:
+def _source(data: Population, stream: Stream, d: int, D: Any) -> AbstractSource:
     return data.source(stream, d, D)
 
 

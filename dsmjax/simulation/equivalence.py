@@ -5,10 +5,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from dsmjax.model.activations.catalogue import NonlinearityLike
+from dsmjax.model.activations.nonlinearity import NonlinearityLike
 from dsmjax.model.checks import whole_number
-from dsmjax.model.data.base import AbstractData, check_data
-from dsmjax.model.data.manifold import HiddenManifold
+from dsmjax.model.data.base import AbstractData, Population, check_data
 from dsmjax.numerics.flags import flag
 from dsmjax.numerics.streams import Key, Stream, as_stream
 from dsmjax.results import AbstractResult, first_failure
@@ -64,13 +63,10 @@ def gaussian_equivalence(
 
 
 def _squares(
-    layout: Layout, data: AbstractData, model: Model, seed: Stream
+    layout: Layout, data: Population, model: Model, seed: Stream
 ) -> tuple[list[Array], Array]:
     source, trial = draw_trial(layout, data, model, seed)
-    covariance = source.covariance
-    if isinstance(data, HiddenManifold):
-        spectrum = data.spectrum
-        covariance = spectrum.linear * covariance + spectrum.nonlinear * np.eye(layout.d)
+    covariance = source.equivalent_covariance
     gaussian, gaussian_status = closed_form_moments(layout, model, trial, covariance)
     first, first_status = train_moments(layout, model, trial)
     second, second_status = held_out_moments(layout, model, trial)

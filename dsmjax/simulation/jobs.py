@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array
 
 from dsmjax.execution.blocks import even_size, map_on_devices
-from dsmjax.model.activations.nonlinearity import Nonlinearity
+from dsmjax.model.activations.standardised import Standardised
 from dsmjax.model.checks import RANGES
-from dsmjax.model.data.base import AbstractData
+from dsmjax.model.data.base import Population
 from dsmjax.numerics.flags import stand_in
 from dsmjax.numerics.streams import Stream
 from dsmjax.numerics.tracing import is_traced
@@ -24,13 +24,16 @@ from dsmjax.simulation.planning.request import Request
 from .trial import Layout, Model, Setting, share
 
 _MOST_OPERATIONS = 2e11  # In one call, which Ctrl-C cannot interrupt: a few seconds on a CPU.
-Measure = Callable[[Layout, AbstractData, Model, Stream], tuple[Any, Array]]
+Measure = Callable[[Layout, Population, Model, Stream], tuple[Any, Array]]
 
 
 def run_job(measure: Measure, request: Request, job: Job, stream: Stream) -> tuple[Any, Array]:
     """`measure` for every setting and seed, along the first two axes, and its status."""
     values = {name: number.values for name, number in request.numbers.items()}
-    inputs, seeds = (request.data, request.activation, values, request.cut), request.seeds
+    inputs, seeds = (
+        (request.data.population(), request.activation, values, request.cut),
+        request.seeds,
+    )
     run = functools.partial(_run_job, measure, job.layout, job.batch_size, *inputs)
     at_once = job.batch_size * jax.local_device_count()
     most = at_once * max(int(_MOST_OPERATIONS / job.operations), 1)
@@ -60,8 +63,8 @@ def _run_job(
     measure: Measure,
     layout: Layout,
     batch_size: int,
-    data: AbstractData,
-    activation: Nonlinearity,
+    data: Population,
+    activation: Standardised,
     values: dict[str, Array],
     cut: Cut,
     groups: Group,

@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from dsmjax.model.activations.catalogue import NonlinearityLike
-from dsmjax.model.data.base import AbstractData
+from dsmjax.model.activations.nonlinearity import NonlinearityLike
+from dsmjax.model.data.base import AbstractData, Population
 from dsmjax.numerics.flags import flag
 from dsmjax.numerics.linalg.triangles import mirror
 from dsmjax.numerics.streams import Key, Stream, as_stream
@@ -58,7 +58,7 @@ def simulate_spectrum(
 
 
 def _eigenvalues(
-    layout: Layout, data: AbstractData, model: Model, seed: Stream
+    layout: Layout, data: Population, model: Model, seed: Stream
 ) -> tuple[Array, Array]:
     moments, status = train_moments(layout, model, draw_trial(layout, data, model, seed)[1])
     return jnp.linalg.eigvalsh(mirror(moments.U)), status.max(keepdims=True)[None]

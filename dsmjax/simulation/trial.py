@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dsmjax.model.activations.nonlinearity import Nonlinearity
-from dsmjax.model.data.base import AbstractData
+from dsmjax.model.activations.standardised import Standardised
+from dsmjax.model.data.base import Population
 from dsmjax.model.data.sources import AbstractSource
 from dsmjax.model.schedule import amplitudes, signal_and_noise
 from dsmjax.numerics.flags import not_negative
@@ -63,7 +63,7 @@ class Setting(NamedTuple):
 class Model(NamedTuple):
     """What the seeds of a setting share."""
 
-    activation: Nonlinearity
+    activation: Standardised
     setting: Setting
     smoother: Smoother | None
 
@@ -76,7 +76,7 @@ class Trial(NamedTuple):
     noise: Stream
 
 
-def share(layout: Layout, activation: Nonlinearity, setting: Setting) -> Model:
+def share(layout: Layout, activation: Standardised, setting: Setting) -> Model:
     if not layout.needs_series:
         return Model(activation, setting, None)
     _, root_h = amplitudes(setting.t)
@@ -85,7 +85,7 @@ def share(layout: Layout, activation: Nonlinearity, setting: Setting) -> Model:
 
 
 def draw_trial(
-    layout: Layout, data: AbstractData, model: Model, seed: Stream
+    layout: Layout, data: Population, model: Model, seed: Stream
 ) -> tuple[AbstractSource, Trial]:
     d, streams = layout.d, seed_streams(seed, layout.d)
     source = data.source(streams.data, d, model.setting.D)
@@ -161,7 +161,7 @@ def leading_status(of_features: Array, sizes: tuple[int, ...]) -> Array:
 
 
 def measure_errors(
-    layout: Layout, data: AbstractData, model: Model, seed: Stream
+    layout: Layout, data: Population, model: Model, seed: Stream
 ) -> tuple[dict[str, Array], Array]:
     """The errors and their status, each of shape (ridges, sizes)."""
     setting, sizes = model.setting, layout.sizes
@@ -178,7 +178,7 @@ def measure_errors(
     errors = {"test": fit.test.astype(float), "train": not_negative(fit.train.astype(float))}
     # The train error is a difference from 1, so float32 cannot resolve a small one.
     is_resolved = (layout.terms.dtype == np.float64) | (fit.train > _LEAST_SINGLE)
-    if not data.is_folded:
+    if source.has_linear_score:
         a2, h = signal_and_noise(setting.t)
         signal = a2 * source.eigenvalues
         errors["score"] = (errors["test"] - (signal / (signal + h)).mean()) / h

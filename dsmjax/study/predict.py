@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from dsmjax.model.activations.catalogue import NonlinearityLike, nonlinearity
-from dsmjax.model.activations.nonlinearity import Nonlinearity
+from dsmjax.model.activations.nonlinearity import NonlinearityLike, standardise
+from dsmjax.model.activations.standardised import Standardised
 from dsmjax.model.checks import one_number, whole_number
 from dsmjax.model.data.base import AbstractData
 from dsmjax.model.data.dataset import Dataset
@@ -60,7 +60,7 @@ def predict(
     t, lam = float(one_number("t", t)), float(one_number("lam", lam))
     seeds = whole_number("seeds", seeds, 0)
     sim_n, sim_p = _count("sim_n", sim_n), _count("sim_p", sim_p)
-    activation = nonlinearity(activation)
+    activation = standardise(activation)
     attrs = {"t": t, "lam": lam, "seeds": seeds} | describe_key(key)
     if isinstance(data, str | os.PathLike):
         attrs["file"], data = os.path.basename(data), read_samples(data)
@@ -127,7 +127,7 @@ def _around(count: int, low: float, high: float) -> np.ndarray:
 
 
 def _theory(
-    data: Dataset, activation: Nonlinearity, t: float, lam: float, n: np.ndarray, p: np.ndarray
+    data: Dataset, activation: Standardised, t: float, lam: float, n: np.ndarray, p: np.ndarray
 ) -> tuple[dict[str, Any], Any]:
     # Merged, because a table wider than it is long has mostly zero eigenvalues.
     model = Gaussian(*np.unique(data.eigenvalues, return_counts=True)), activation
@@ -147,7 +147,7 @@ def _theory(
 
 def _simulation(
     data: Dataset,
-    activation: Nonlinearity,
+    activation: Standardised,
     n: np.ndarray,
     p: np.ndarray,
     chosen: np.ndarray,

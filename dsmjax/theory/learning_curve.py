@@ -9,14 +9,14 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from dsmjax.execution.chunks import for_any_shape
-from dsmjax.model.activations.catalogue import NonlinearityLike
+from dsmjax.model.activations.nonlinearity import NonlinearityLike
 from dsmjax.model.data.base import AbstractData
+from dsmjax.model.data.exact import gaussian_exact_test
 from dsmjax.numerics.flags import not_negative, stand_in
 from dsmjax.numerics.solvers.newton import Unknowns, implicit
 from dsmjax.theory.core.equations import Problem, equations, loss, state
 from dsmjax.theory.core.points import Model, evaluate, locate, point_cost, prepare
 
-from .exact_score import gaussian_exact_test
 from .scores import AbstractScored, Scores, score_error, scores_of
 
 
@@ -69,7 +69,7 @@ def learning_curve(
         d: the dimension, for the finite-size correction. Not on a folded manifold.
     """
     model, arrays = prepare(data, activation, t=t, psi_n=psi_n, psi_p=psi_p, lam=lam, m=m, d=d)
-    if not data.is_folded:
+    if data.has_linear_score:
         return for_any_shape(_gaussian_curve, model, arrays, point_cost(model))
     (test, train), status = for_any_shape(_folded_curve, model, arrays, point_cost(model))
     return LearningCurve(test, train, None, status, scores_of(data, test, status, arrays["t"]))

@@ -71,7 +71,7 @@ class AbstractScored(AbstractResult):
 def scores_of(data: AbstractData, test: Array, status: Array, t: Array) -> Scores:
     """The scores that go with a `test` error, put off until they are read if `data` is folded."""
     scores = Deferred(lambda: scores_from_exact(test, status, exact_score(data, t=t), t))
-    return scores if data.is_folded else scores.value
+    return scores if not data.has_linear_score else scores.value
 
 
 def score_error(test: Array, exact_test: Array, h: Array) -> Array:

@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from dsmjax.execution.chunks import for_any_shape
-from dsmjax.model.activations.catalogue import NonlinearityLike
+from dsmjax.model.activations.nonlinearity import NonlinearityLike
 from dsmjax.model.data.base import AbstractData
 from dsmjax.model.data.spectra import MarchenkoPastur
 from dsmjax.numerics.solvers.newton import Unknowns, implicit

@@ -1,10 +1,10 @@
-"""The ways to name or give an activation or a fold."""
+"""The activations and folds that have a name, most of them in closed form."""
 
 import ast
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,62 +12,52 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
-from jax.typing import ArrayLike
 
-from dsmjax.model.checks import RANGES, checked, one_number, require_float64
+from dsmjax.model.checks import RANGES, checked, one_number
 from dsmjax.numerics.flags import stand_in
 from dsmjax.numerics.hermite import hermite_basis, hermite_sum
 from dsmjax.numerics.tracing import immediately, is_traced
 from dsmjax.results import OK, Status, unless
 
-from .functions import from_function
 from .kernel import TERMS, abs_small_noise, sign_small_noise, tabulate
 from .measurement import Measurement, measure_smooth
-from .nonlinearity import Nonlinearity
-
-NonlinearityLike = str | Callable[[Array], Array] | Nonlinearity
+from .standardised import Standardised
 
 _MOST_COEFFICIENTS = 21  # Higher degrees have their weight beyond the quadrature's reach.
 
 
-def nonlinearity(
-    f: NonlinearityLike, *, kinks: ArrayLike | Sequence[Any] = (), raw_scale: bool = False
-) -> Nonlinearity:
-    """Standardise a function, for use as an activation or a fold.
+@dataclasses.dataclass(frozen=True)
+class _Entry:
+    """Called as `f(*parameters, x)`. It pickles and compares by its name."""
 
-    Every argument that takes a nonlinearity calls this for you. Call it to set an option.
+    name: str
 
-    Args:
-        f: a name such as "relu" or "leaky_relu(0.2)", or an elementwise JAX function.
-            Parameters that a function closes over or holds stay differentiable.
-        kinks: points where f is not smooth. Those made by `abs`, `sign`, `maximum`, `minimum`,
-            `clip` and comparisons are found for you.
-        raw_scale: only centre f, and keep its variance. `lam` and `tau` then mean what they
-            do in papers that use f as it is.
-    """
-    require_float64()
-    if isinstance(f, str):
-        f = _named(f)
-    elif not callable(f):
-        raise ValueError(f"a nonlinearity is a name or a JAX function, got {f!r:.60}")
-    elif isinstance(f, Nonlinearity):
-        f, raw_scale = _up_to_date(f), raw_scale or f.is_raw
-    elif f is leaky_relu or f is quadratic_fold or f is hermite:
-        raise ValueError(f"{f.__name__} is a family: call it with its parameter first")
-    else:
-        f = from_function(f, checked("kinks", kinks).reshape(-1))
-    return f.with_raw_scale() if raw_scale else f
+    def __call__(self, *arguments: Array) -> Array:
+        return self.standardised(*arguments[:-1]).function(arguments[-1])
+
+    def standardised(self, *parameters: Any, kinks: Any = None) -> Standardised:
+        return _FAMILIES[self.name][0](*parameters) if parameters else _named(self.name)
 
 
-def _up_to_date(f: Nonlinearity) -> Nonlinearity:
-    """`f`, measured again if the parameters in its `function` may have changed."""
-    if f.is_as_built or f.name in NAMES or not jax.tree.leaves(f.function):
-        return f
-    if f.function.func is _two_slopes:
-        return leaky_relu(*f.function.args)
-    if f.function.func is hermite_sum:
-        return hermite(*f.function.args)
-    return from_function(f.function, checked("kinks", f.listed_kinks))
+def of_family(family: str, parameter: Any) -> Partial:
+    return Partial(_Entry(family), checked(_FAMILIES[family][1], parameter))
+
+
+def from_name(name: str) -> Partial:
+    """The function for a name such as "relu" or "leaky_relu(0.2)"."""
+    if name in NAMES:
+        return Partial(_Entry(name))
+    call = re.fullmatch(r"(\w+)\(([-+\w.,\s\[\]]+)\)", name)
+    if not call or call[1] not in _FAMILIES:
+        raise ValueError(
+            f"unknown nonlinearity {name!r}; choose from {', '.join(NAMES)}, "
+            "leaky_relu(SLOPE), quadratic_fold(POWER) or hermite([C0, C1, ...])"
+        )
+    try:
+        parameter = ast.literal_eval(call[2])
+    except (SyntaxError, ValueError):
+        raise ValueError(f"cannot read the numbers in {name!r}") from None
+    return of_family(call[1], parameter)
 
 
 def is_catalogued(name: str) -> bool:
@@ -75,8 +65,7 @@ def is_catalogued(name: str) -> bool:
     return name in NAMES or name.endswith(")")
 
 
-def hermite(coefficients: ArrayLike | list[Any]) -> Nonlinearity:
-    """Σ_k coefficients[k]·He_k(x)/√k!, from degree 0, standardised."""
+def _hermite(coefficients: Any) -> Standardised:
     series = checked("coefficients", coefficients)
     if series.ndim != 1 or not 2 <= len(series) <= _MOST_COEFFICIENTS:
         raise ValueError(
@@ -90,8 +79,7 @@ def hermite(coefficients: ArrayLike | list[Any]) -> Nonlinearity:
     return _series(f"hermite({series.tolist()})", series)
 
 
-def quadratic_fold(power: ArrayLike) -> Nonlinearity:
-    """√(1 − power)·x + √power·(x² − 1)/√2. The paper's folded manifold has power 0.05."""
+def _quadratic_fold(power: Any) -> Standardised:
     name, share, status = _parameter("quadratic_fold", "power", power)
     xp = share.__array_namespace__()
     fold = _series(name, xp.stack([0 * share, (1 - share) ** 0.5, share**0.5]), status)
@@ -103,8 +91,7 @@ def quadratic_fold(power: ArrayLike) -> Nonlinearity:
     return dataclasses.replace(fold, kernel=kernel)
 
 
-def leaky_relu(slope: ArrayLike = 0.01) -> Nonlinearity:
-    """x above 0 and slope·x below, standardised."""
+def _leaky_relu(slope: Any) -> Standardised:
     return _piecewise_linear(*_parameter("leaky_relu", "slope", slope))
 
 
@@ -117,11 +104,11 @@ def _parameter(family: str, name: str, value: Any) -> tuple[str, Any, Any]:
     return f"<{family}>", stand_in(valid, value, 0.5), unless(valid, Status.BAD_INPUT)
 
 
-def _series(name: str, series: Any, status: Any = OK) -> Nonlinearity:
+def _series(name: str, series: Any, status: Any = OK) -> Standardised:
     std = (series[1:] @ series[1:]) ** 0.5
     padded = np.eye(TERMS, len(series))[:, 1:] @ series[1:] / std
     measured = Measurement(series[0], std, padded, tabulate(padded), status=status)
-    return Nonlinearity.of(name, Partial(hermite_sum, series), measured)
+    return Standardised.of(name, Partial(hermite_sum, series), measured)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -140,18 +127,18 @@ def _sign_series() -> np.ndarray:
     return np.append(0, np.sqrt(2 / np.pi) * at_zero / np.sqrt(np.arange(1, TERMS)))
 
 
-def _sign() -> Nonlinearity:
+def _sign() -> Standardised:
     series = _sign_series()
     table = tabulate(series, sign_small_noise())
     measured = Measurement(np.float64(0), np.float64(1), series, table, np.zeros(1))
-    return Nonlinearity.of("sign", Partial(_Plain("sign")), measured)
+    return Standardised.of("sign", Partial(_Plain("sign")), measured)
 
 
 def _two_slopes(slope: Array, x: Array) -> Array:
     return jnp.where(x > 0, x, slope * x)
 
 
-def _piecewise_linear(name: str, slope: Any, status: Any = OK) -> Nonlinearity:
+def _piecewise_linear(name: str, slope: Any, status: Any = OK) -> Standardised:
     """The function is odd·x + even·|x|, and |x| is the integral of sign x."""
     odd, even = (1 + slope) / 2, (1 - slope) / 2
     of_abs = np.append(0, _sign_series()[:-1] / np.sqrt(np.arange(1, TERMS)))
@@ -160,15 +147,15 @@ def _piecewise_linear(name: str, slope: Any, status: Any = OK) -> Nonlinearity:
     table = (even / std) ** 2 * tabulate(of_abs, abs_small_noise())
     mean = even * np.sqrt(2 / np.pi)
     measured = Measurement(mean, std, series, table, np.zeros(1), status=status)
-    return Nonlinearity.of(name, Partial(_two_slopes, slope), measured)
+    return Standardised.of(name, Partial(_two_slopes, slope), measured)
 
 
-def _smooth(name: str) -> Nonlinearity:
+def _smooth(name: str) -> Standardised:
     function = Partial(_Plain(name))
     with immediately():
         measured = measure_smooth(jax.jit(function))
     assert measured is not None
-    return Nonlinearity.of(name, function, measured)
+    return Standardised.of(name, function, measured)
 
 
 _SLOPES = {"relu": 0.0, "leaky_relu": 0.01, "abs": -1.0}
@@ -181,28 +168,19 @@ _PLAIN: dict[str, Callable[[Array], Array]] = {
     "silu": jax.nn.silu,
     "softplus": jax.nn.softplus,
 }
-_FAMILIES: dict[str, Callable[[Any], Nonlinearity]] = {
-    family.__name__: family for family in (leaky_relu, quadratic_fold, hermite)
+# How each family is built, and the name of its parameter.
+_FAMILIES: dict[str, tuple[Callable[[Any], Standardised], str]] = {
+    "leaky_relu": (_leaky_relu, "slope"),
+    "quadratic_fold": (_quadratic_fold, "power"),
+    "hermite": (_hermite, "coefficients"),
 }
 NAMES = (*_SLOPES, *_PLAIN, "identity")
 
 
-@functools.lru_cache(256)
-def _named(name: str) -> Nonlinearity:
+@functools.cache
+def _named(name: str) -> Standardised:
     if name in _SLOPES:
         return _piecewise_linear(name, np.float64(_SLOPES[name]))
     if name in _PLAIN:
         return _sign() if name == "sign" else _smooth(name)
-    if name == "identity":
-        return _series(name, np.array([0.0, 1.0]))
-    call = re.fullmatch(r"(\w+)\(([-+\w.,\s\[\]]+)\)", name)
-    if call and call[1] in _FAMILIES:
-        try:
-            argument = ast.literal_eval(call[2])
-        except (SyntaxError, ValueError):
-            raise ValueError(f"cannot read the numbers in {name!r}") from None
-        return _FAMILIES[call[1]](argument)
-    raise ValueError(
-        f"unknown nonlinearity {name!r}; choose from {', '.join(NAMES)}, "
-        "leaky_relu(SLOPE), quadratic_fold(POWER) or hermite([C0, C1, ...])"
-    )
+    return _series(name, np.array([0.0, 1.0]))

@@ -1,66 +1,83 @@
-"""Turn a user's function into a `Nonlinearity`, and remember it for the next call."""
+"""A user's own elementwise function, as an activation or a fold."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import contextlib
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.tree_util import Partial
 
+from dsmjax.numerics.flags import flag
+from dsmjax.numerics.frozen import FrozenFunction, freeze
 from dsmjax.numerics.quadrature.panels import REACH
-from dsmjax.numerics.tracing import immediately, is_traced
-from dsmjax.results import Status, first_failure, unless
+from dsmjax.numerics.tracing import is_traced
 
-from .kinks import trace
-from .measurement import FINE_EDGES, measure, measure_smooth
-from .nonlinearity import Nonlinearity
+from .kinks import switches
+from .measurement import measure, measure_smooth
+from .standardised import Standardised
 
 _PROBE = REACH * np.linspace(-0.97, 1, 128) ** 3
-_MOST_REMEMBERED = 64
 
 
-class _Entry(NamedTuple):
-    nonlinearity: Nonlinearity
-    landmarks: np.ndarray  # Beside its kinks and sharp features, which the probe may straddle.
-    values: Any
+@dataclasses.dataclass(frozen=True)
+class OwnFunction:
+    """Called as `f(constants, x)`, where `constants` are the arrays that it closed over."""
+
+    name: str  # In brackets, so that it is never taken for one from the catalogue.
+    at_point: FrozenFunction
+    source: str | None = dataclasses.field(compare=False)
+
+    def __call__(self, constants: Sequence[Array], x: Array) -> Array:
+        values = jax.vmap(Partial(self.at_point, constants))(jnp.ravel(x).astype(float))
+        return values.reshape(jnp.shape(x))
+
+    def switches(self, constants: Sequence[Array], point: Array) -> Array:
+        return switches(self.at_point, constants, point)
+
+    def standardised(self, constants: list[Array], kinks: Any) -> Standardised:
+        function = Partial(self, constants)
+        with _naming(self.name):
+            smooth = None if is_traced((constants, kinks)) else measure_smooth(jax.jit(function))
+            measured = smooth or measure(function, Partial(self.switches, constants), kinks)
+        return Standardised.of(self.name, function, measured)
 
 
-_remembered: dict[Any, _Entry] = {}
-
-
-def from_function(function: Callable[..., Any], kinks: Any) -> Nonlinearity:
-    """Standardise `function`, or recall it.
-
-    It is recognised by its values as well as its code, because in a notebook a variable that
-    it reads may have changed since the last call.
-    """
-    # In brackets, so that a function's name is never taken for one from the catalogue.
+def own_function(function: Callable[..., Any]) -> Partial:
+    """`function` as it is now, whatever becomes of the variables that it reads."""
     name = f"<{getattr(function, '__name__', type(function).__name__).strip('<>')}>"
+    with _naming(name):
+        is_elementwise = _is_elementwise(function)
+        if not is_traced(is_elementwise) and not is_elementwise:
+            raise ValueError("it is not elementwise: each value depends on the other inputs")
+        frozen = freeze(lambda x: jnp.asarray(function(x), float), np.float64(0))
+    (constants,) = frozen.args
+    if is_traced(is_elementwise):  # It cannot be refused, but NaN is reported as bad input.
+        constants = [flag(is_elementwise, x) if x.dtype.kind == "f" else x for x in constants]
+    return Partial(OwnFunction(name, frozen.func, _source(function)), constants)  # pyright: ignore[reportArgumentType]
+
+
+@contextlib.contextmanager
+def _naming(name: str) -> Iterator[None]:
     try:
-        values = _evaluate(function, _PROBE)
-        if is_traced((values, kinks)):
-            traced, constants = trace(function)
-            measured = measure(traced, constants, kinks)
-            status = unless(_is_elementwise(function, values, jnp), Status.BAD_INPUT)
-            measured = measured._replace(status=first_failure(status, measured.status))
-            return Nonlinearity.of(name, Partial(traced, constants), measured, kinks)
-        code = getattr(function, "__code__", type(function))
-        key = code, name, np.asarray(values).tobytes(), kinks.tobytes()
-        entry = _remembered.get(key)
-        if entry is None or not _still_holds(entry, function):
-            if not _is_elementwise(function, values, np):
-                raise ValueError("it is not elementwise: each value depends on the other inputs")
-            with immediately():
-                entry = _remembered[key] = _build(name, function, kinks)
-            if len(_remembered) > _MOST_REMEMBERED:
-                del _remembered[next(iter(_remembered))]
-        return entry.nonlinearity
+        yield
     except TypeError as error:
         cause = f"it is not an elementwise JAX function ({str(error).splitlines()[0]})"
         raise ValueError(f"cannot use the nonlinearity {name}: {cause}") from error
     except ValueError as error:
         raise ValueError(f"cannot use the nonlinearity {name}: {error}") from error
+
+
+def _is_elementwise(function: Callable[..., Any]) -> Any:
+    """Whether the probe's inner points keep their values in other places and other company."""
+    inner = np.arange(len(_PROBE)) // 2 + len(_PROBE) // 4
+    values, again = _evaluate(function, _PROBE), _evaluate(function, _PROBE[inner])
+    xp = jnp if is_traced(values) else np
+    return xp.allclose(again, xp.asarray(values)[inner], rtol=1e-6, atol=1e-12, equal_nan=True)
 
 
 def _evaluate(function: Callable[..., Any], x: np.ndarray) -> Any:
@@ -73,25 +90,8 @@ def _evaluate(function: Callable[..., Any], x: np.ndarray) -> Any:
     return values
 
 
-def _is_elementwise(function: Callable[..., Any], values: Any, xp: Any) -> Any:
-    """Whether the probe's inner points keep their `values` in other places and other company."""
-    inner = np.arange(len(_PROBE)) // 2 + len(_PROBE) // 4
-    again = _evaluate(function, _PROBE[inner])
-    return xp.allclose(again, xp.asarray(values)[inner], rtol=1e-6, atol=1e-12, equal_nan=True)
-
-
-def _still_holds(entry: _Entry, function: Callable[..., Any]) -> bool:
-    if not entry.landmarks.size:
-        return True
-    return np.array_equal(_evaluate(function, entry.landmarks), entry.values, equal_nan=True)
-
-
-def _build(name: str, function: Callable[..., Any], kinks: np.ndarray) -> _Entry:
-    traced, constants = trace(function)
-    converted = Partial(traced, constants)
-    measured = measure_smooth(jax.jit(converted)) or measure(traced, constants, kinks)
-    result = Nonlinearity.of(name, converted, measured, kinks)
-    if measured.edges is FINE_EDGES:
-        return _Entry(result, np.zeros(0), None)
-    landmarks = np.concatenate([measured.kinks - 1e-13, measured.kinks + 1e-13, measured.edges])
-    return _Entry(result, landmarks, _evaluate(function, landmarks))
+def _source(function: Callable[..., Any]) -> str | None:
+    try:
+        return inspect.getsource(function)
+    except (OSError, TypeError):  # Typed at a prompt, or not written in Python.
+        return None

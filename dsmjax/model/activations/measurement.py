@@ -17,7 +17,7 @@ from dsmjax.numerics.tracing import is_traced
 from dsmjax.results import OK, Status, first_failure, unless
 
 from .kernel import TERMS, is_resolved, small_noise_by_quadrature, tabulate
-from .kinks import TracedFunction, find_kinks
+from .kinks import find_kinks
 
 # Narrow enough for the oscillations of the last Hermite polynomial kept.
 FINE_EDGES = np.linspace(-REACH, REACH, 80)
@@ -73,16 +73,15 @@ def measure_smooth(function: Callable[[Any], Any]) -> Measurement | None:
     return Measurement(mean, std, hermite, tabulate(hermite))
 
 
-def measure(traced: TracedFunction, constants: list[Array], declared: Any) -> Measurement:
+def measure(function: Partial, switches: Partial, declared: Any) -> Measurement:
     """Measure any function, with quadrature split at the kinks found and those `declared`."""
-    function = Partial(traced, constants)
-    switches = jax.eval_shape(traced.switches, constants, np.float64(0)).size
-    if is_traced((constants, declared)):
+    count = jax.eval_shape(switches, np.float64(0)).size
+    if is_traced((function, declared)):
         # The values are unknown, so sizes are set by the form of the function alone.
-        capacity = min(2 * switches, _MOST_TRACED_KINKS)
-        found = _find_kinks(traced, constants, capacity) if capacity else np.zeros(0)
+        capacity = min(2 * count, _MOST_TRACED_KINKS)
+        found = _find_kinks(switches, capacity) if capacity else np.zeros(0)
         return _measure(function, jnp.concatenate([found, declared]), 32)
-    found = np.asarray(_find_kinks(traced, constants, 8 * _MOST_KINKS) if switches else [])
+    found = np.asarray(_find_kinks(switches, 8 * _MOST_KINKS) if count else [])
     kinks = np.sort(np.append(found, declared))
     kinks = kinks[(np.diff(kinks, prepend=-np.inf) > 1e-14) & (np.abs(kinks) < REACH)]
     if len(kinks) > _MOST_KINKS:
@@ -94,9 +93,7 @@ def measure(traced: TracedFunction, constants: list[Array], declared: Any) -> Me
     raise ValueError(Status.UNRESOLVED.message)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 2))
-def _find_kinks(traced: TracedFunction, constants: list[Array], capacity: int) -> Array:
-    return find_kinks(functools.partial(traced.switches, constants), capacity)
+_find_kinks = jax.jit(find_kinks, static_argnums=1)
 
 
 @functools.partial(jax.jit, static_argnums=2)

@@ -1,68 +1,136 @@
-"""A function standardised under N(0, 1)."""
+"""The ways to name or give an activation or a fold."""
 
-import dataclasses
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
+import jax
+import numpy as np
 from jax import Array
 from jax.tree_util import Partial
+from jax.typing import ArrayLike
 
-from dsmjax.model.derived import AbstractDerived
+from dsmjax.model.checks import checked, require_float64
+from dsmjax.numerics.tracing import immediately, is_traced
 
-from .kernel import Kernel, make_kernel
-from .measurement import Measurement
+from .catalogue import from_name, of_family
+from .functions import own_function
+from .standardised import Standardised
 
 
-class Nonlinearity(AbstractDerived):
-    """(f − mean)/std, as an activation or a fold. Build one with `nonlinearity`.
+class Nonlinearity(eqx.Module):
+    """(f − mean)/std under N(0, 1), as an activation or a fold. Build one with `nonlinearity`.
+
+    It holds f's parameters and nothing that is derived from them, so nothing can go stale. The
+    attributes of `Standardised`, such as `mean`, `std` and `hermite`, can be read from it too.
 
     Attributes:
-        function: f itself.
-        mean, std: of f under N(0, 1).
-        hermite: the orthonormal Hermite coefficients of the result, from degree 0.
-        kinks: where f is not smooth.
-        listed_kinks: those of them that the user gave.
-        edges: panel edges that, merged with `kinks`, resolve f in Gauss–Legendre quadrature.
-        kernel: what the theory needs of it.
+        function: f itself, with its parameters as `function.args`.
+        listed_kinks: the points where f is not smooth, as far as the user gave them.
         is_raw: whether f is only centred, and keeps its variance.
     """
 
     function: Partial
-    mean: Array
-    std: Array
-    hermite: Array
-    kinks: Array
-    listed_kinks: Any
-    edges: Array
-    kernel: Kernel
-    name: str = eqx.field(static=True)
+    listed_kinks: Any = None
     is_raw: bool = eqx.field(static=True, default=False)
 
-    @classmethod
-    def of(
-        cls, name: str, function: Partial, measured: Measurement, listed_kinks: Any = ()
-    ) -> "Nonlinearity":
-        mean, std, hermite, table, kinks, edges, status = measured
-        kernel = make_kernel(hermite, table, status)
-        return cls(function, mean, std, hermite, kinks, listed_kinks, edges, kernel, name)
-
     def __call__(self, x: Array) -> Array:
-        return (self.function(x) - self.mean) * (self.scale / self.std)
+        return standardise(self)(x)
 
-    @property
-    def scale(self) -> Any:
-        """The standard deviation of the result."""
-        return self.std if self.is_raw else 1.0
-
-    @property
-    def status(self) -> Array:
-        return self.kernel.status
-
-    def with_raw_scale(self) -> "Nonlinearity":
-        if self.is_raw:
-            return self
-        hermite, kernel = self.hermite * self.std, self.kernel.scaled(self.std**2)
-        return dataclasses.replace(self, hermite=hermite, kernel=kernel, is_raw=True)
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("name", "mean", "std", "scale", "hermite", "kinks", "kernel", "status"):
+            raise AttributeError(f"a Nonlinearity has no attribute {name!r}")
+        return getattr(standardise(self), name)
 
     def __repr__(self) -> str:
-        return f"{self.name} (raw scale)" if self.is_raw else self.name
+        return self.function.func.name if is_traced(self) else repr(standardise(self))  # pyright: ignore[reportFunctionMemberAccess]
+
+
+NonlinearityLike = str | Callable[[Array], Array] | Nonlinearity
+
+
+def nonlinearity(
+    f: NonlinearityLike, *, kinks: ArrayLike | Sequence[Any] = (), raw_scale: bool = False
+) -> Nonlinearity:
+    """Standardise a function, for use as an activation or a fold.
+
+    Every argument that takes a nonlinearity calls this for you. Call it to set an option, or to
+    fix a function's meaning now: later changes to the variables that it reads have no effect.
+
+    Args:
+        f: a name such as "relu" or "leaky_relu(0.2)", or an elementwise JAX function.
+            Parameters that a function closes over or holds stay differentiable.
+        kinks: points where f is not smooth. Those made by `abs`, `sign`, `maximum`, `minimum`,
+            `clip` and comparisons are found for you.
+        raw_scale: only centre f, and keep its variance. `lam` and `tau` then mean what they
+            do in papers that use f as it is.
+    """
+    require_float64()
+    listed = checked("kinks", kinks).reshape(-1)
+    listed = listed if listed.size else None
+    if isinstance(f, Nonlinearity):
+        listed = f.listed_kinks if listed is None else listed
+        return _usable(Nonlinearity(f.function, listed, raw_scale or f.is_raw))
+    if isinstance(f, str):
+        return _usable(Nonlinearity(from_name(f), None, raw_scale))
+    if not callable(f):
+        raise ValueError(f"a nonlinearity is a name or a JAX function, got {f!r:.60}")
+    if f is leaky_relu or f is quadratic_fold or f is hermite:
+        raise ValueError(f"{f.__name__} is a family: call it with its parameter first")
+    return _usable(Nonlinearity(own_function(f), listed, raw_scale))
+
+
+def hermite(coefficients: ArrayLike | list[Any]) -> Nonlinearity:
+    """Σ_k coefficients[k]·He_k(x)/√k!, from degree 0, standardised."""
+    return _usable(Nonlinearity(of_family("hermite", coefficients)))
+
+
+def quadratic_fold(power: ArrayLike) -> Nonlinearity:
+    """√(1 − power)·x + √power·(x² − 1)/√2. The paper's folded manifold has power 0.05."""
+    return _usable(Nonlinearity(of_family("quadratic_fold", power)))
+
+
+def leaky_relu(slope: ArrayLike = 0.01) -> Nonlinearity:
+    """x above 0 and slope·x below, standardised."""
+    return _usable(Nonlinearity(of_family("leaky_relu", slope)))
+
+
+def _usable(f: Nonlinearity) -> Nonlinearity:
+    """`f`, unless it is concrete and cannot be standardised."""
+    if not is_traced(f):
+        standardise(f)
+    return f
+
+
+def standardise(f: NonlinearityLike) -> Standardised:
+    """All the numbers that follow from `f` as it is now."""
+    if isinstance(f, str):
+        return _by_name(f)
+    if isinstance(f, Standardised):
+        return f
+    f = f if isinstance(f, Nonlinearity) else nonlinearity(f)
+    leaves, structure = jax.tree.flatten((f.function, f.listed_kinks))
+    if is_traced(leaves):
+        return _measured(f.function, f.listed_kinks, f.is_raw)
+    values = tuple((x.dtype, x.shape, x.tobytes()) for x in map(np.asarray, leaves))
+    return _by_value(structure, values, f.is_raw)
+
+
+@functools.lru_cache(256)
+def _by_name(name: str) -> Standardised:
+    return standardise(nonlinearity(name))
+
+
+@functools.lru_cache(256)
+def _by_value(structure: Any, values: tuple[Any, ...], is_raw: bool) -> Standardised:
+    leaves = (np.frombuffer(contents, dtype).reshape(shape) for dtype, shape, contents in values)
+    with immediately():
+        return _measured(*structure.unflatten(leaves), is_raw)
+
+
+def _measured(function: Any, kinks: Any, is_raw: bool) -> Standardised:
+    require_float64()
+    kinks = np.zeros(0) if kinks is None else checked("kinks", kinks)
+    result = function.func.standardised(*function.args, kinks=kinks)
+    return result.with_raw_scale() if is_raw else result

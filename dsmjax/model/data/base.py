@@ -1,52 +1,79 @@
-"""The kinds of data. Each has mean 0 and variance 1 per coordinate, on average."""
+"""What a kind of data supplies: its modes, its exact score and its samples."""
 
 import abc
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
+from jax.tree_util import Partial
 
 from dsmjax.model.checks import whole_number
-from dsmjax.model.derived import AbstractDerived
-from dsmjax.numerics.streams import Stream
+from dsmjax.results import OK
 
-from .sources import AbstractSource
+from .exact import ExactScore, gaussian_exact_score
 from .spectra import Spectrum
 
 
-class AbstractData(AbstractDerived):
-    """A distribution of x in R^d."""
+class Population(NamedTuple):
+    """All that a simulation needs of the data, in a form that passes through `jit`.
 
-    status: eqx.AbstractVar[Any]  # Of the parameters that do not broadcast.
+    `source(stream, d, D)` draws an `AbstractSource` in dimension d. D is a manifold's own.
+    """
+
+    source: Partial
+    status: Any = OK
+
+
+class AbstractData(eqx.Module):
+    """A distribution of x in R^d.
+
+    Its fields are its parameters alone. Whatever follows from them is worked out when it is
+    asked for, so a copy made by `grad`, `tree_at` or an optimiser cannot be out of step.
+    """
 
     @property
     @abc.abstractmethod
     def spectrum(self) -> Spectrum:
-        """The eigenvalues of the covariance that the features see."""
+        """The eigenvalues of the covariance that the features see, which set their modes."""
 
     @abc.abstractmethod
-    def source(self, stream: Stream, d: int, D: Any) -> AbstractSource:
-        """A random realisation in dimension `d`. `D`, which may be traced, is a manifold's own."""
+    def population(self) -> Population:
+        """Where its samples come from."""
 
-    def rebuilt(self) -> "AbstractData":
-        """The same data, with all that derives from its parameters computed again."""
-        return self
+    def exact_score(self, t: Any) -> ExactScore:
+        """What the exact score achieves at checked times, which broadcast with `ratios`."""
+        if not self.has_linear_score:
+            raise ValueError(
+                f"{type(self).__name__} has no exact score: give it a method exact_score, "
+                "or set has_linear_score if it is Gaussian"
+            )
+        return gaussian_exact_score(self.spectrum, self.status, t)
 
     @property
-    def ratios(self) -> Mapping[str, Any]:
-        """The parameters that broadcast with a call's other numbers."""
-        return {}
-
-    @property
-    def is_folded(self) -> bool:
-        """Whether the exact score needs more than the spectrum."""
+    def has_linear_score(self) -> bool:
+        """Whether the theory may take the exact score to be that of the Gaussian."""
         return False
 
     @property
     def is_gaussian(self) -> bool:
-        """Whether averages over x have a closed form."""
-        return not self.is_folded
+        """Whether the samples really are Gaussian, so that averages over x have a closed form."""
+        return self.has_linear_score
+
+    @property
+    def has_true_score(self) -> bool:
+        """Whether `exact_score` is that of these data, and not of a stand-in."""
+        return True
+
+    @property
+    def status(self) -> Any:
+        """Of the parameters that do not broadcast, if they are traced."""
+        return OK
+
+    @property
+    def ratios(self) -> Mapping[str, Any]:
+        """The fields that broadcast with a call's other numbers."""
+        return {}
 
     @property
     def sample_count(self) -> float:
@@ -63,4 +90,4 @@ class AbstractData(AbstractDerived):
 def check_data(data: Any) -> AbstractData:
     if not isinstance(data, AbstractData):
         raise ValueError(f"data must be a HiddenManifold, Gaussian or Dataset, got {data!r:.60}")
-    return data if data.is_as_built else data.rebuilt()
+    return data

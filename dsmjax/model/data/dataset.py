@@ -1,19 +1,22 @@
 """A user's own samples."""
 
-from typing import Any
+import weakref
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from dsmjax.execution.memory import require_memory
 from dsmjax.model.checks import checked, require_float64, whole_number
-from dsmjax.numerics.flags import stand_in
+from dsmjax.numerics.flags import flag, stand_in
 from dsmjax.numerics.streams import Stream
-from dsmjax.numerics.tracing import is_traced
+from dsmjax.numerics.tracing import immediately, is_traced
 from dsmjax.results import OK, Status, summarise, unless
 
-from .base import AbstractData
+from .base import AbstractData, Population
 from .sources import RowSource
 from .spectra import Atoms
 
@@ -36,47 +39,46 @@ class Dataset(AbstractData):
     rows: Array
     mean: Array
     scale: Array
-    eigenvalues: Array
-    status: Any
 
     def __init__(self, x: Any) -> None:
         require_float64()
-        x = checked("x", x)
-        if x.ndim < 2 or len(x) < 2 or not x.size:
-            raise ValueError(f"x must hold at least two samples, one per row; got shape {x.shape}")
-        count, d = len(x), x.size // len(x)
-        require_memory(8 * (2 * x.size + 3 * min(count, d) ** 2), f"x of shape {x.shape}")
-        x, xp = x.reshape(count, d), x.__array_namespace__()
-        valid = xp.isfinite(x).all() & (x != x[:1]).any()
-        if is_traced(x):
-            x, self.status = stand_in(valid, x, np.eye(count, d)), unless(valid, Status.BAD_INPUT)
-        elif valid:
-            self.status = OK
-        else:
-            raise ValueError("x is constant: every row is the same")
-        self.mean = x.mean(0)
-        centred = x - self.mean[None]
-        self.scale = xp.linalg.norm(centred) / x.size**0.5
-        self.rows = rows = centred / self.scale
-        gram = rows.T @ rows if d <= count else rows @ rows.T
-        values = xp.linalg.eigvalsh(gram / count)[::-1]
-        self.eigenvalues = xp.pad(xp.maximum(values, 0), (0, d - len(values)))
+        rows, self.mean, self.scale, status = _standardised(x)
+        self.rows = flag(status == 0, rows) if is_traced(rows) else _immutable(rows)
+        _remember(self.rows, _Summary(None, _eigenvalues(rows), status))
 
     @property
     def d(self) -> int:
         return self.rows.shape[-1]
 
     @property
+    def eigenvalues(self) -> Array:
+        return _summary(self.rows).eigenvalues
+
+    @property
     def spectrum(self) -> Atoms:
         return Atoms(self.eigenvalues, np.full(self.d, 1 / self.d))
 
-    def source(self, stream: Stream, d: int, D: Any) -> RowSource:
-        order = stream.permutation(self.sample_count)
-        return RowSource(jnp.asarray(self.rows), order, self.eigenvalues)
+    def population(self) -> Population:
+        rows, eigenvalues, status = _summary(self.rows)
+        return Population(
+            Partial(_source, self.rows if rows is None else rows, eigenvalues), status
+        )
+
+    @property
+    def has_linear_score(self) -> bool:
+        return True
 
     @property
     def is_gaussian(self) -> bool:
         return False
+
+    @property
+    def has_true_score(self) -> bool:
+        return False
+
+    @property
+    def status(self) -> Any:
+        return _summary(self.rows).status
 
     @property
     def sample_count(self) -> int:
@@ -89,3 +91,63 @@ class Dataset(AbstractData):
 
     def __repr__(self) -> str:
         return f"Dataset({self.rows.shape[-2]} rows, d={self.d}, scale={summarise(self.scale)})"
+
+
+class _Summary(NamedTuple):
+    """What follows from a dataset's rows, which `tree_at` may have replaced."""
+
+    rows: Any  # Centred and scaled. None if they are so already.
+    eigenvalues: Any
+    status: Any
+
+
+_summaries: dict[int, _Summary] = {}  # By the identity of a JAX array, which cannot change.
+
+
+def _summary(rows: Any) -> _Summary:
+    if known := _summaries.get(id(rows)):
+        return known
+    standard, _, _, status = _standardised(rows)
+    return _remember(rows, _Summary(standard, _eigenvalues(standard), status))
+
+
+def _remember(rows: Any, summary: _Summary) -> _Summary:
+    if isinstance(rows, jax.Array) and not is_traced((rows, summary)):
+        _summaries[id(rows)] = summary
+        weakref.finalize(rows, _summaries.pop, id(rows), None)
+    return summary
+
+
+def _immutable(rows: np.ndarray) -> Array:
+    with immediately():
+        return jnp.asarray(rows)
+
+
+def _standardised(x: Any) -> tuple[Any, Any, Any, Any]:
+    """The rows (x − mean)/scale, the mean, the scale and a status."""
+    x, status = checked("x", x), OK
+    if x.ndim < 2 or len(x) < 2 or not x.size:
+        raise ValueError(f"x must hold at least two samples, one per row; got shape {x.shape}")
+    count, d = len(x), x.size // len(x)
+    require_memory(8 * (3 * x.size + 3 * min(count, d) ** 2), f"x of shape {x.shape}")
+    x, xp = x.reshape(count, d), x.__array_namespace__()
+    valid = xp.isfinite(x).all() & (x != x[:1]).any()
+    if is_traced(x):
+        x, status = stand_in(valid, x, np.eye(count, d)), unless(valid, Status.BAD_INPUT)
+    elif not valid:
+        raise ValueError("x is constant: every row is the same")
+    mean = x.mean(0)
+    centred = x - mean[None]
+    scale = xp.linalg.norm(centred) / x.size**0.5
+    return centred / scale, mean, scale, status
+
+
+def _eigenvalues(rows: Any) -> Any:
+    (count, d), xp = rows.shape, rows.__array_namespace__()
+    gram = rows.T @ rows if d <= count else rows @ rows.T
+    values = xp.linalg.eigvalsh(gram / count)[::-1]
+    return xp.pad(xp.maximum(values, 0), (0, d - len(values)))
+
+
+def _source(rows: Array, eigenvalues: Array, stream: Stream, d: int, D: Any) -> RowSource:
+    return RowSource(jnp.asarray(rows), stream.permutation(len(rows)), eigenvalues)

@@ -6,15 +6,17 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
+from dsmjax.execution.memory import require_memory
 from dsmjax.model.checks import RANGES, checked, one_number, require_float64, whole_number
-from dsmjax.numerics.flags import stand_in
+from dsmjax.numerics.flags import flag, stand_in
 from dsmjax.numerics.streams import Stream
 from dsmjax.numerics.tracing import is_traced
-from dsmjax.results import OK, Status, first_failure, summarise, unless
+from dsmjax.results import OK, Status, summarise, unless
 
-from .base import AbstractData
+from .base import AbstractData, Population
 from .sources import LatentSource
 from .spectra import Atoms
 
@@ -29,37 +31,12 @@ class Gaussian(AbstractData):
 
     eigenvalues: Array
     weights: Array
-    status: Any
 
     def __init__(self, eigenvalues: Any = (1.0,), weights: Any = None) -> None:
         require_float64()
-        values = _without_rounding_below_zero(eigenvalues)
-        shares = np.ones(values.shape) if weights is None else checked("weights", weights)
-        if values.ndim != 1 or not values.size or shares.shape != values.shape:
-            raise ValueError(
-                "eigenvalues must be one non-empty list, and weights as long; "
-                f"got shapes {values.shape} and {shares.shape}"
-            )
-        valid = (
-            RANGES["eigenvalues"].holds(values).all()
-            & RANGES["weights"].holds(shares).all()
-            & ((values > 0) & (shares > 0)).any()
-        )
-        if is_traced((values, shares)):
-            values, shares = stand_in(valid, values, 1.0), stand_in(valid, shares, 1.0)
-            self.status = unless(valid, Status.BAD_INPUT)
-        elif valid:
-            self.status = OK
-        else:
-            raise ValueError("eigenvalues must include a positive one, with a positive weight")
-        self.weights = shares / shares.sum()  # pyright: ignore[reportAttributeAccessIssue]
-        self.eigenvalues = values / (self.weights @ values)
-
-    def rebuilt(self) -> "Gaussian":
-        again = Gaussian(self.eigenvalues, self.weights)
-        # Bad traced values have been replaced by now, and only the old status tells of them.
-        object.__setattr__(again, "status", first_failure(self.status, again.status))
-        return again
+        atoms, status = _normalised(_without_rounding_below_zero(eigenvalues), weights)
+        self.eigenvalues = flag(status == 0, atoms.values) if is_traced(status) else atoms.values
+        self.weights = atoms.weights
 
     @classmethod
     def isotropic(cls) -> "Gaussian":
@@ -68,8 +45,9 @@ class Gaussian(AbstractData):
     @classmethod
     def power_law(cls, exponent: ArrayLike, size: int = 100) -> "Gaussian":
         """The eigenvalues k^(−exponent) for k = 1 … `size`."""
-        ranks = np.arange(1.0, whole_number("size", size) + 1)
-        return cls(ranks ** -one_number("exponent", exponent))
+        size = whole_number("size", size)
+        require_memory(64.0 * size, f"a spectrum of {size:,} eigenvalues")
+        return cls(np.arange(1.0, size + 1) ** -one_number("exponent", exponent))
 
     @classmethod
     def subspace(cls, psi_D: ArrayLike) -> "Gaussian":
@@ -79,28 +57,56 @@ class Gaussian(AbstractData):
 
     @property
     def spectrum(self) -> Atoms:
-        return Atoms(self.eigenvalues, self.weights)
+        return _normalised(self.eigenvalues, self.weights)[0]
 
-    def source(self, stream: Stream, d: int, D: Any) -> LatentSource:
-        """Coordinate i has the mean eigenvalue of the i-th of d equal shares of the spectrum."""
-        order = jnp.argsort(self.eigenvalues)  # Ascending, so that sums keep the small ones.
-        values, weights = (jnp.asarray(x)[order] for x in (self.eigenvalues, self.weights))
-        shares, sums = (
-            jnp.cumulative_sum(x, include_initial=True) for x in (weights, weights * values)
-        )
-        variances = d * jnp.diff(jnp.interp(np.arange(d + 1) / d, shares, sums))[::-1]
-        used = variances > 1e-15 * d
-        scales = jnp.sqrt(jnp.where(used, variances, 1)) * used
-        return LatentSource(jnp.diag(scales), None, stream)
+    def population(self) -> Population:
+        return Population(Partial(_source, self.spectrum), self.status)
+
+    @property
+    def has_linear_score(self) -> bool:
+        return True
+
+    @property
+    def status(self) -> Any:
+        parameters = self.eigenvalues, self.weights
+        return _normalised(*parameters)[1] if is_traced(parameters) else OK
 
     def __repr__(self) -> str:
         return f"Gaussian({summarise(self.eigenvalues)}, weights={summarise(self.weights)})"
 
 
+def _normalised(eigenvalues: Any, weights: Any) -> tuple[Atoms, Any]:
+    """The spectrum with mean 1, and its status. Bad traced values give a harmless one."""
+    values = checked("eigenvalues", eigenvalues)
+    shares = np.ones(values.shape) if weights is None else checked("weights", weights)
+    if values.ndim != 1 or not values.size or shares.shape != values.shape:
+        raise ValueError(
+            "eigenvalues must be one non-empty list, and weights as long; "
+            f"got shapes {values.shape} and {shares.shape}"
+        )
+    valid, status = ((values > 0) & (shares > 0)).any(), OK
+    if is_traced(valid):
+        valid &= RANGES["eigenvalues"].holds(values).all() & RANGES["weights"].holds(shares).all()
+        values, shares = stand_in(valid, values, 1.0), stand_in(valid, shares, 1.0)
+        status = unless(valid, Status.BAD_INPUT)
+    elif not valid:
+        raise ValueError("eigenvalues must include a positive one, with a positive weight")
+    shares = shares / shares.max()  # So that their sum cannot overflow.
+    shares = shares / shares.sum()
+    return Atoms(values / (shares @ values), shares), status
+
+
 def _without_rounding_below_zero(eigenvalues: Any) -> Any:
-    """Check eigenvalues, allowing for the tiny negative ones that `eigvalsh` gives for zeros."""
+    """Allow for the tiny negative eigenvalues that `eigvalsh` gives for zeros."""
     with contextlib.suppress(TypeError, ValueError):  # Traced, or left for `checked` to name.
-        given = np.asarray(eigenvalues)
+        given = np.asanyarray(eigenvalues)
         rounding = given.size * np.finfo(given.dtype).eps * given.max()
-        eigenvalues = np.where((given < 0) & (given > -rounding), 0, given)
-    return checked("eigenvalues", eigenvalues)
+        return given * ~((given < 0) & (given > -rounding)) + 0.0
+    return eigenvalues
+
+
+def _source(spectrum: Atoms, stream: Stream, d: int, D: Any) -> LatentSource:
+    """Coordinate i has the mean eigenvalue of the i-th of d equal shares of the spectrum."""
+    variances = d * jnp.diff(spectrum.mass_below(np.arange(d + 1) / d))[::-1]
+    used = variances > 1e-15 * d
+    return LatentSource(jnp.diag(jnp.sqrt(jnp.where(used, variances, 1)) * used), None, stream)

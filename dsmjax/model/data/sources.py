@@ -6,7 +6,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from dsmjax.model.activations.nonlinearity import Nonlinearity
+from dsmjax.model.activations.standardised import Standardised
 from dsmjax.numerics.streams import Stream
 
 
@@ -26,12 +26,22 @@ class AbstractSource(eqx.Module):
     def eigenvalues(self) -> Array:
         return jnp.maximum(jnp.linalg.eigvalsh(self.covariance), 0)
 
+    @property
+    def has_linear_score(self) -> bool:
+        """Whether a score error is measured from the Gaussian with this `covariance`."""
+        return False
+
+    @property
+    def equivalent_covariance(self) -> Array:
+        """That of the Gaussian data which the theory puts in place of these."""
+        return self.covariance
+
 
 class LatentSource(AbstractSource):
     """x = fold(matrix·ξ), with ξ standard normal. No fold means Gaussian data."""
 
     matrix: Array  # d × d, with zeros for the columns that are not used.
-    fold: Nonlinearity | None
+    fold: Standardised | None
     latents: Stream
 
     def at(self, indices: Array) -> Array:
@@ -41,6 +51,17 @@ class LatentSource(AbstractSource):
     @property
     def covariance(self) -> Array:
         return self.matrix @ self.matrix.T
+
+    @property
+    def has_linear_score(self) -> bool:
+        return self.fold is None
+
+    @property
+    def equivalent_covariance(self) -> Array:
+        if self.fold is None:
+            return self.covariance
+        kernel = self.fold.kernel
+        return kernel.linear * self.covariance + kernel.nonlinear * jnp.eye(len(self.matrix))
 
 
 class RowSource(AbstractSource):
@@ -60,3 +81,7 @@ class RowSource(AbstractSource):
     @property
     def eigenvalues(self) -> Array:
         return self.known_eigenvalues
+
+    @property
+    def has_linear_score(self) -> bool:
+        return True

@@ -116,6 +116,13 @@ class Atoms(NamedTuple):
     def mean_square(self) -> Array:
         return self.weights @ self.values**2
 
+    def mass_below(self, share: Any) -> Array:
+        """The part of ⟨c⟩ that lies in the smallest `share` of the directions."""
+        order = jnp.argsort(self.values)  # Ascending, so that sums keep the small ones.
+        values, weights = (jnp.asarray(x)[order] for x in self)
+        sums = (jnp.cumulative_sum(x, include_initial=True) for x in (weights, weights * values))
+        return jnp.interp(share, *sums)
+
     def condensed(self, count: int) -> "Atoms":
         """At most `count` atoms with nearly the same averages, of anything smooth in log c.
 

@@ -9,7 +9,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from dsmjax.model.activations.kernel import Kernel
-from dsmjax.model.activations.nonlinearity import Nonlinearity
+from dsmjax.model.activations.standardised import Standardised
 
 RADIUS = 7.2  # Normal variables are cut off here. In two dimensions that drops a mass of 6e-12.
 NUDGE = 1e-12  # Far enough from a jump to be on a known side of it.
@@ -21,7 +21,7 @@ _TRAVEL_PER_PANEL = 26.0
 
 
 class Fold(NamedTuple):
-    """A `Nonlinearity` without its name, so that the members of a family compile only once."""
+    """A `Standardised` without its name, so that the members of a family compile only once."""
 
     function: Partial
     mean: Array
@@ -31,7 +31,7 @@ class Fold(NamedTuple):
     kernel: Kernel
 
     @classmethod
-    def of(cls, f: Nonlinearity) -> "Fold":
+    def of(cls, f: Standardised) -> "Fold":
         # These two only guide the search, and a derivative would cost a pass for each number.
         guides = jax.lax.stop_gradient((f.edges, f.kernel))
         return cls(f.function, f.mean, f.std, f.kinks, *guides)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from dsmjax.execution.blocks import sum_chunks
-from dsmjax.model.activations.nonlinearity import Nonlinearity
+from dsmjax.model.activations.standardised import Standardised
 from dsmjax.model.schedule import add_noise
 from dsmjax.numerics.linalg.triangles import (
     add_gram,
@@ -114,7 +114,7 @@ def drawn_moments(
     draws: Any,
     room: int,
     t: Array,
-    activation: Nonlinearity,
+    activation: Standardised,
     noise: Stream,
     dtype: Any,
 ) -> Moments:

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from dsmjax.model.activations.measurement import FINE_EDGES
-from dsmjax.model.activations.nonlinearity import Nonlinearity
+from dsmjax.model.activations.standardised import Standardised
 from dsmjax.numerics.hermite import hermite_basis
 from dsmjax.numerics.quadrature.panels import merge_edges, normal_rule
 
@@ -33,17 +33,17 @@ class TwoLines(NamedTuple):
     jump: Array
 
 
-def is_two_lines(activation: Nonlinearity) -> bool:
+def is_two_lines(activation: Standardised) -> bool:
     return activation.name.split("(")[0] in ("relu", "leaky_relu", "abs", "sign", "identity")
 
 
-def two_lines(activation: Nonlinearity) -> TwoLines:
+def two_lines(activation: Standardised) -> TwoLines:
     x = np.array([-2.0, -1.0, 1.0, 2.0])
     fit = np.linalg.inv(np.stack([x**0, x, np.abs(x), np.sign(x)], axis=1))
     return TwoLines(*(fit @ activation(jnp.asarray(x))))
 
 
-def landmarks(activation: Nonlinearity) -> Array | None:
+def landmarks(activation: Standardised) -> Array | None:
     """Where the activation has kinks or sharp features. None if it is smooth throughout."""
     if is_two_lines(activation):
         return jnp.zeros(1)
@@ -52,7 +52,7 @@ def landmarks(activation: Nonlinearity) -> Array | None:
     return jnp.concatenate([activation.kinks, activation.edges])
 
 
-def expand(activation: Nonlinearity, centre: Array, width: Array, order: int) -> Expansion:
+def expand(activation: Standardised, centre: Array, width: Array, order: int) -> Expansion:
     """The series up to degree `order`. `centre` and `width` have one rank, and broadcast."""
     if is_two_lines(activation):
         return _in_closed_form(two_lines(activation), centre, width, order)
@@ -84,7 +84,7 @@ def _in_closed_form(f: TwoLines, centre: Array, width: Array, order: int) -> Exp
     return Expansion(mean, jnp.concatenate([first[None], rest]), variance)
 
 
-def _by_quadrature(activation: Nonlinearity, centre: Array, width: Array, order: int) -> Expansion:
+def _by_quadrature(activation: Standardised, centre: Array, width: Array, order: int) -> Expansion:
     lead = (None,) * (centre.ndim - 1)
     marks = landmarks(activation)
     if marks is None:

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from dsmjax.execution.blocks import map_batches
-from dsmjax.model.activations.nonlinearity import Nonlinearity
+from dsmjax.model.activations.standardised import Standardised
 from dsmjax.numerics.linalg.triangles import gram, with_diagonal
 from dsmjax.numerics.tracing import recomputed
 
@@ -29,7 +29,7 @@ def gaussian_moments(
     W: Array,
     covariance: Array,
     h: Array,
-    activation: Nonlinearity,
+    activation: Standardised,
     tolerance: float,
     dtype: Any = np.float64,
 ) -> tuple[Moments, Array]:
@@ -60,7 +60,7 @@ def _outer(vector: Array, dtype: Any) -> Array:
     return jnp.outer(vector.astype(dtype), vector.astype(dtype))
 
 
-def _arcsine_terms(activation: Nonlinearity, correlation: Array, widths: Array) -> Array:
+def _arcsine_terms(activation: Standardised, correlation: Array, widths: Array) -> Array:
     """The terms of degree 2 and up: those of |x| are even, and those of sign x odd."""
     f, dtype = two_lines(activation), correlation.dtype
     even, odd = ((2 / np.pi * weight**2).astype(dtype) for weight in (f.bend, f.jump))
@@ -91,7 +91,7 @@ def _series_terms(coefficients: Array, correlation: Array, strides: Array) -> Ar
 
 
 def _strides_needed(
-    activation: Nonlinearity, covariance: Array, h: Array, tolerance: float
+    activation: Standardised, covariance: Array, h: Array, tolerance: float
 ) -> tuple[Array, Array]:
     """As for U, but ρ spreads like a cosine in the effective dimension of the covariance."""
     activation, covariance, h = jax.lax.stop_gradient((activation, covariance, h))

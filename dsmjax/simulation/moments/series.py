@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from dsmjax.model.activations.nonlinearity import Nonlinearity
+from dsmjax.model.activations.standardised import Standardised
 from dsmjax.model.checks import sanitise
 from dsmjax.model.schedule import amplitudes
 from dsmjax.numerics.quadrature.panels import merge_edges, normal_rule
@@ -42,13 +42,13 @@ def typical_cosine_power(dimension: Any, most: int) -> Any:
     return ratios.__array_namespace__().cumulative_prod(ratios) ** 0.5
 
 
-def highest_order(activation: Nonlinearity, d: int, tolerance: float) -> int:
+def highest_order(activation: Standardised, d: int, tolerance: float) -> int:
     """An order that is enough at every t, or else the most that is affordable."""
     most = 128 if is_two_lines(activation) else 64
     return 1 + int((typical_cosine_power(d, most)[1:] > tolerance / _MARGIN).sum())
 
 
-def choose_cut(activation: Nonlinearity, times: Any, d: int, tolerance: float) -> Cut:
+def choose_cut(activation: Standardised, times: Any, d: int, tolerance: float) -> Cut:
     """The lowest order whose dropped terms are below `tolerance`. Concrete if the inputs are."""
     with contextlib.nullcontext() if is_traced((activation, times)) else immediately():
         cut = _choose_cut(activation, times, d, tolerance)
@@ -56,7 +56,7 @@ def choose_cut(activation: Nonlinearity, times: Any, d: int, tolerance: float) -
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
-def _choose_cut(activation: Nonlinearity, times: Array, d: int, tolerance: float) -> Cut:
+def _choose_cut(activation: Standardised, times: Array, d: int, tolerance: float) -> Cut:
     activation, times = jax.lax.stop_gradient((activation, sanitise({"t": times})[0]["t"]))
     most = highest_order(activation, d, tolerance)
 

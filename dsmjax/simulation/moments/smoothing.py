@@ -13,7 +13,7 @@ import numpy as np
 import scipy.special
 from jax import Array
 
-from dsmjax.model.activations.nonlinearity import Nonlinearity
+from dsmjax.model.activations.standardised import Standardised
 from dsmjax.numerics.elementary import shared
 from dsmjax.numerics.polynomials import find_piece, look_up
 from dsmjax.numerics.tracing import recomputed
@@ -28,7 +28,7 @@ _TO_POWERS = np.linalg.inv(np.polynomial.polynomial.polyvander(_NODES, len(_NODE
 
 
 class ClosedForm(NamedTuple):
-    activation: Nonlinearity
+    activation: Standardised
     root_h: Array
 
     def at(self, centres: Array, norms: Array, order: int) -> tuple[Expansion, Array]:
@@ -75,7 +75,7 @@ class Table(NamedTuple):
 Smoother = ClosedForm | Table
 
 
-def centre_edges(activation: Nonlinearity, root_h: Array) -> Array:
+def centre_edges(activation: Standardised, root_h: Array) -> Array:
     """Panel edges on which the expansion is smooth. Noise rounds a kink over a width √h."""
     marks = landmarks(activation)
     if marks is None:
@@ -84,7 +84,7 @@ def centre_edges(activation: Nonlinearity, root_h: Array) -> Array:
     return jax.lax.stop_gradient(jnp.sort(jnp.concatenate([_EDGES, marks, around.ravel()])))
 
 
-def smoother(activation: Nonlinearity, root_h: Array, d: int, order: int) -> Smoother:
+def smoother(activation: Standardised, root_h: Array, d: int, order: int) -> Smoother:
     if is_two_lines(activation):
         return ClosedForm(activation, root_h)
     edges = centre_edges(activation, root_h)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsmjax.execution.memory import require_memory
-from dsmjax.model.activations.nonlinearity import Nonlinearity
+from dsmjax.model.activations.standardised import Standardised
 from dsmjax.numerics.tracing import is_traced
 from dsmjax.simulation.moments.empirical import Terms
 from dsmjax.simulation.moments.series import Cut, allows_single, capacity, highest_order
@@ -71,7 +71,7 @@ def levels(array: Any, shape: tuple[int, ...]) -> Levels:
 
 
 def make_plan(
-    activation: Nonlinearity,
+    activation: Standardised,
     sizes: Sizes,
     numbers: Mapping[str, Levels],
     cut: Cut,

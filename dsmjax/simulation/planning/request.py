@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from dsmjax.model.activations.catalogue import NonlinearityLike, nonlinearity
-from dsmjax.model.activations.nonlinearity import Nonlinearity
+from dsmjax.model.activations.nonlinearity import NonlinearityLike, standardise
+from dsmjax.model.activations.standardised import Standardised
 from dsmjax.model.checks import check, whole_number
 from dsmjax.model.data.base import AbstractData, check_data
 from dsmjax.simulation.moments.series import TOLERANCE, Cut, check_tolerance, choose_cut
@@ -17,7 +17,7 @@ from .sizes import Seeds, Sizes, find_sizes, seed_indices
 
 class Request(NamedTuple):
     data: AbstractData
-    activation: Nonlinearity
+    activation: Standardised
     sizes: Sizes
     numbers: dict[str, Levels]  # t, lam and tau
     seeds: np.ndarray
@@ -38,7 +38,7 @@ def make_request(
     tau: Any = None,
     **numbers: Any,
 ) -> Request:
-    data, activation = check_data(data), nonlinearity(activation)
+    data, activation = check_data(data), standardise(activation)
     arrays = check(**numbers, tau=np.inf if tau is None else tau, **data.ratios)
     sizes, indices = find_sizes(data, d, arrays, test_samples), seed_indices(seeds)
     batch_size = None if batch_size is None else whole_number("batch_size", batch_size)

@@ -1,7 +1,6 @@
 """What a saved result records about how it was made, as NetCDF attributes."""
 
 import hashlib
-import inspect
 import platform
 from collections.abc import Mapping
 from typing import Any
@@ -11,8 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from dsmjax import __version__
-from dsmjax.model.activations.catalogue import NonlinearityLike, is_catalogued, nonlinearity
-from dsmjax.model.activations.nonlinearity import Nonlinearity
+from dsmjax.model.activations.catalogue import is_catalogued
+from dsmjax.model.activations.nonlinearity import (
+    Nonlinearity,
+    NonlinearityLike,
+    nonlinearity,
+    standardise,
+)
+from dsmjax.model.activations.standardised import Standardised
 from dsmjax.model.data.base import AbstractData
 from dsmjax.model.data.dataset import Dataset
 from dsmjax.model.data.gaussian import Gaussian
@@ -22,12 +27,12 @@ from dsmjax.numerics.streams import as_stream
 from .files import FORMAT_VERSION
 
 
-def describe(data: AbstractData, activation: Nonlinearity) -> dict[str, Any]:
+def describe(data: AbstractData, activation: Standardised) -> dict[str, Any]:
     """The attributes that identify `data`, apart from its `psi_D`, and `activation`."""
     attrs: dict[str, Any] = {"format_version": FORMAT_VERSION, "data": type(data).__name__}
     attrs |= _nonlinearity("activation", activation) | {"raw_scale": int(activation.is_raw)}
     if isinstance(data, HiddenManifold):
-        attrs |= _nonlinearity("fold", data.fold)
+        attrs |= _nonlinearity("fold", standardise(data.fold))
     elif isinstance(data, Gaussian):
         attrs |= {"eigenvalues": np.asarray(data.eigenvalues), "weights": np.asarray(data.weights)}
     elif isinstance(data, Dataset):
@@ -40,21 +45,14 @@ def describe(data: AbstractData, activation: Nonlinearity) -> dict[str, Any]:
     return attrs
 
 
-def _nonlinearity(role: str, f: Nonlinearity) -> dict[str, Any]:
+def _nonlinearity(role: str, f: Standardised) -> dict[str, Any]:
     """A name from the catalogue rebuilds it. A user's function is recorded by its series."""
     if is_catalogued(f.name):
         return {role: f.name}
     attrs = {role: f.name, f"{role}_hermite": np.asarray(f.hermite)}
-    if source := _source(getattr(f.function.func, "source", None)):
+    if source := getattr(f.function.func, "source", None):
         attrs[f"{role}_source"] = source
     return attrs
-
-
-def _source(function: Any) -> str | None:
-    try:
-        return inspect.getsource(function)
-    except (OSError, TypeError):  # Typed at a prompt, or not written in Python.
-        return None
 
 
 def describe_key(key: Any) -> dict[str, Any]:
@@ -91,7 +89,7 @@ def rebuild(
         else:
             data = HiddenManifold(1.0, attrs["fold"])  # The coordinates hold its psi_D.
     activation = nonlinearity(activation)
-    given = describe(data, activation)
+    given = describe(data, standardise(activation))
     saved = {name: attrs.get(name) for name in given} | {"format_version": FORMAT_VERSION}
     if changed := differences(identity(saved), identity(given)):
         raise ValueError(f"the saved sweep has another {', '.join(changed)}")

@@ -9,7 +9,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from dsmjax.model.activations.catalogue import quadratic_fold
+from dsmjax.model.activations.nonlinearity import quadratic_fold
 from dsmjax.model.checks import check
 from dsmjax.model.data.manifold import HiddenManifold
 from dsmjax.study.sweep.plan import make_plan

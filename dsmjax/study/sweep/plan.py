@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsmjax.execution.memory import require_memory
-from dsmjax.model.activations.catalogue import NonlinearityLike, nonlinearity
-from dsmjax.model.activations.nonlinearity import Nonlinearity
+from dsmjax.model.activations.nonlinearity import NonlinearityLike, standardise
+from dsmjax.model.activations.standardised import Standardised
 from dsmjax.model.checks import checked, whole_number
 from dsmjax.model.data.base import AbstractData, check_data
 from dsmjax.numerics.tracing import is_traced
@@ -85,7 +85,7 @@ def make_plan(
     key: Any = 0,
 ) -> Plan:
     """Check the arguments of `sweep`, whose axes are the `numbers` that are not None."""
-    data, activation = check_data(data), nonlinearity(activation)
+    data, activation = check_data(data), standardise(activation)
     if is_traced((data, activation)):
         raise ValueError("sweep cannot run under jit, vmap or grad; use learning_curve there")
     coords = _coordinates(data, numbers)
@@ -106,7 +106,9 @@ def make_plan(
         function = functools.partial(training_curve, activation=activation)
         theory = pointwise_stage("training", function, data, axes, {"test": float, "train": float})
     else:
-        theory = curve_stage(model, axes, ("test", "train") if data.is_folded else outputs)
+        theory = curve_stage(
+            model, axes, ("test", "train") if not data.has_linear_score else outputs
+        )
     exact = None
     if not set(outputs) <= set(theory.variables):
         outer = {name: axes[name] for name in ("t", "psi_D") if name in axes}
@@ -153,7 +155,7 @@ def _outputs(
     data: AbstractData, axes: Mapping[str, Any], wanted: Sequence[str] | None
 ) -> tuple[str, ...]:
     default = allowed = tuple(_COMPLEXITY) if "eps" in axes else _ERRORS
-    if not (data.is_folded or "eps" in axes or "tau" in axes):
+    if not (not data.has_linear_score or "eps" in axes or "tau" in axes):
         allowed += _SPLIT
     if wanted is None:
         return default
@@ -165,7 +167,7 @@ def _outputs(
 
 def _simulation(
     data: AbstractData,
-    activation: Nonlinearity,
+    activation: Standardised,
     axes: dict[str, np.ndarray],
     seeds: int,
     sim_d: int | None,
@@ -187,6 +189,6 @@ def _simulation(
     check_simulation(at, activation, d=sim_d, seeds=seeds, **grid)
     stage = simulation_stage(data, activation, axes, seeds, {"d": sim_d, "key": key})
     attrs = {"seeds": seeds, "sim_d": sim_d} | describe_key(key)
-    if data.is_folded:
+    if not data.has_linear_score:
         attrs["sim_score_note"] = "simulated test error less the replica E* of d = ∞, over h"
     return stage, attrs

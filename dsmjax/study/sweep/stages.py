@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from dsmjax.model.activations.nonlinearity import Nonlinearity
+from dsmjax.model.activations.standardised import Standardised
 from dsmjax.model.data.base import AbstractData
 from dsmjax.model.data.manifold import HiddenManifold
 
@@ -45,7 +45,7 @@ def _call(
 
 def simulation_stage(
     data: AbstractData,
-    activation: Nonlinearity,
+    activation: Standardised,
     axes: dict[str, np.ndarray],
     seeds: int,
     options: Mapping[str, Any],
@@ -55,7 +55,7 @@ def simulation_stage(
     outer = {name: axes[name] for name in ("t", "psi_D", "psi_n", "m") if name in axes}
     inner = {name: axes[name] for name in ("psi_p", "lam", "tau") if name in axes}
     curve = math.prod(map(len, inner.values()))
-    names = ("test", "train") if data.is_folded else ("test", "train", "score")
+    names = ("test", "train") if not data.has_linear_score else ("test", "train", "score")
     variables = dict.fromkeys(names, np.float64) | {"status": np.int8}
     return Stage(
         "simulation",
@@ -70,7 +70,7 @@ def simulation_stage(
 
 def _simulate(
     data: AbstractData,
-    activation: Nonlinearity,
+    activation: Standardised,
     variables: Sequence[str],
     options: Mapping[str, Any],
     chunk: Chunk,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from jax.typing import ArrayLike
 
-from dsmjax.model.activations.catalogue import NonlinearityLike
+from dsmjax.model.activations.nonlinearity import NonlinearityLike
 from dsmjax.model.data.base import AbstractData
 from dsmjax.numerics.tracing import immediately
 from dsmjax.study.io.provenance import rebuild, rebuild_key

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 
 from dsmjax.execution.elementwise import map_points
-from dsmjax.model.activations.catalogue import NonlinearityLike, nonlinearity
 from dsmjax.model.activations.kernel import NEGLIGIBLE_POWER, SMALLEST_H, Kernel
+from dsmjax.model.activations.nonlinearity import NonlinearityLike, standardise
 from dsmjax.model.checks import check, sanitise
 from dsmjax.model.data.base import AbstractData, check_data
 from dsmjax.model.data.spectra import Atoms, MarchenkoPastur, Spectrum
@@ -59,13 +59,13 @@ def prepare(
     """Check a public function's arguments, and reduce them to what `jit` takes."""
     data = check_data(data)
     arrays = check(**numbers, **data.ratios)
-    kernel = nonlinearity(activation).kernel
+    kernel = standardise(activation).kernel
     for name in ("m", "d"):
         if name in arrays and _is_infinite(arrays[name]):
             del arrays[name]
     finite = {}
     if "d" in arrays:
-        if data.is_folded:
+        if not data.has_linear_score:
             raise ValueError(
                 "d must be inf on a folded manifold: the finite-size theory needs Gaussian data; "
                 "use simulate"

@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from dsmjax.execution.chunks import for_any_shape
-from dsmjax.model.activations.catalogue import NonlinearityLike
+from dsmjax.model.activations.nonlinearity import NonlinearityLike
 from dsmjax.model.data.base import AbstractData
 from dsmjax.numerics.flags import flag, stand_in
 from dsmjax.numerics.solvers.crossings import Crossings, find_crossings

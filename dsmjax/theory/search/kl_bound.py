@@ -22,9 +22,10 @@ from jax.typing import ArrayLike
 
 from dsmjax.execution.chunks import for_any_shape
 from dsmjax.execution.elementwise import map_points
-from dsmjax.model.activations.catalogue import NonlinearityLike
+from dsmjax.model.activations.nonlinearity import NonlinearityLike
 from dsmjax.model.checks import sanitise, whole_number, with_rank
 from dsmjax.model.data.base import AbstractData
+from dsmjax.model.data.exact import ExactScore, gaussian_exact_test
 from dsmjax.model.schedule import signal_and_noise
 from dsmjax.numerics.flags import flag, not_negative, stand_in
 from dsmjax.numerics.quadrature.panels import panel_rule
@@ -32,7 +33,7 @@ from dsmjax.numerics.solvers.newton import Unknowns
 from dsmjax.results import AbstractResult, Status, first_failure, unless
 from dsmjax.theory.core.equations import Problem
 from dsmjax.theory.core.points import Model, evaluate, locate, point_cost, prepare
-from dsmjax.theory.exact_score import ExactScore, exact_score, gaussian_exact_test
+from dsmjax.theory.exact_score import exact_score
 from dsmjax.theory.learning_curve import fit_errors
 
 from .settings import check_order
@@ -85,8 +86,12 @@ def kl_bound(
     )
     check_order(arrays, "t_min", "t_max")
     nodes = whole_number("nodes", nodes, least=8)
-    ends = [exact_score(data, t=arrays[t]) for t in ("t_min", "t_max")] if data.is_folded else None
-    program = _integrator(nodes, data.is_folded)
+    ends = (
+        [exact_score(data, t=arrays[t]) for t in ("t_min", "t_max")]
+        if not data.has_linear_score
+        else None
+    )
+    program = _integrator(nodes, not data.has_linear_score)
     return _kl_bound(
         *for_any_shape(program, model, arrays, point_cost(model) * nodes), arrays, ends
     )

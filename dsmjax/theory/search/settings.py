@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from dsmjax.execution.elementwise import map_points
-from dsmjax.model.activations.catalogue import NonlinearityLike
+from dsmjax.model.activations.nonlinearity import NonlinearityLike
 from dsmjax.model.checks import checked, common_shape
 from dsmjax.model.data.base import AbstractData
 from dsmjax.numerics.flags import stand_in

@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 
 from dsmjax.execution.chunks import for_any_shape
 from dsmjax.execution.elementwise import map_points
-from dsmjax.model.activations.catalogue import NonlinearityLike
+from dsmjax.model.activations.nonlinearity import NonlinearityLike
 from dsmjax.model.data.base import AbstractData
 from dsmjax.numerics.flags import flag
 from dsmjax.numerics.solvers.bracket import bracketed_root

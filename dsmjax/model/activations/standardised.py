@@ -1,0 +1,62 @@
+"""A function standardised under N(0, 1)."""
+
+import dataclasses
+from typing import Any
+
+import equinox as eqx
+from jax import Array
+from jax.tree_util import Partial
+
+from .kernel import Kernel, make_kernel
+from .measurement import Measurement
+
+
+class Standardised(eqx.Module):
+    """(f − mean)/std, with all the numbers that describe it. Made by `standardise`, for one call.
+
+    Attributes:
+        function: f itself.
+        mean, std: of f under N(0, 1).
+        hermite: the orthonormal Hermite coefficients of the result, from degree 0.
+        kinks: where f is not smooth.
+        edges: panel edges that, merged with `kinks`, resolve f in Gauss–Legendre quadrature.
+        kernel: what the theory needs of it.
+        is_raw: whether f is only centred, and keeps its variance.
+    """
+
+    function: Partial
+    mean: Array
+    std: Array
+    hermite: Array
+    kinks: Array
+    edges: Array
+    kernel: Kernel
+    name: str = eqx.field(static=True)
+    is_raw: bool = eqx.field(static=True, default=False)
+
+    @classmethod
+    def of(cls, name: str, function: Partial, measured: Measurement) -> "Standardised":
+        mean, std, hermite, table, kinks, edges, status = measured
+        kernel = make_kernel(hermite, table, status)
+        return cls(function, mean, std, hermite, kinks, edges, kernel, name)
+
+    def __call__(self, x: Array) -> Array:
+        return (self.function(x) - self.mean) * (self.scale / self.std)
+
+    @property
+    def scale(self) -> Any:
+        """The standard deviation of the result."""
+        return self.std if self.is_raw else 1.0
+
+    @property
+    def status(self) -> Array:
+        return self.kernel.status
+
+    def with_raw_scale(self) -> "Standardised":
+        if self.is_raw:
+            return self
+        hermite, kernel = self.hermite * self.std, self.kernel.scaled(self.std**2)
+        return dataclasses.replace(self, hermite=hermite, kernel=kernel, is_raw=True)
+
+    def __repr__(self) -> str:
+        return f"{self.name} (raw scale)" if self.is_raw else self.name
