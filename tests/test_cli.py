@@ -110,12 +110,13 @@ def test_bad_input_gets_one_line_before_any_work(line, cause, run, monkeypatch, 
 
 
 def imported_by(line, cache):
+    """The modules that a fresh process loads for a command, which must run without a warning."""
     script = "import sys; from dsmjax.cli import main; assert not main(); print(*sys.modules)"
     command = [sys.executable, "-c", script, *line.split()]
     env = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache)}
-    return set(
-        subprocess.run(command, env=env, check=True, capture_output=True, text=True).stdout.split()
-    )
+    done = subprocess.run(command, env=env, check=True, capture_output=True, text=True)
+    assert "warning" not in done.stderr
+    return set(done.stdout.split())
 
 
 def test_help_imports_no_jax(tmp_path):
@@ -123,9 +124,13 @@ def test_help_imports_no_jax(tmp_path):
         assert not {"jax", "numpy"} & imported_by(line, tmp_path)
 
 
-def test_curve_imports_little_and_keeps_its_compiled_program(tmp_path):
+def test_curve_imports_little_and_keeps_its_compiled_program_whole(tmp_path):
     assert not {"xarray", "pandas", "matplotlib", "optax"} & imported_by(CURVE, tmp_path)
-    assert any(tmp_path.iterdir())
+    entry = max(tmp_path.iterdir(), key=lambda path: path.stat().st_size)
+    whole = entry.read_bytes()
+    entry.write_bytes(whole[: len(whole) // 2])
+    imported_by(CURVE, tmp_path)
+    assert entry.stat().st_size > 0.9 * len(whole)
 
 
 def test_a_reader_that_stops_early_is_no_failure():

@@ -14,6 +14,7 @@ import typer
 from dsmjax import __version__
 
 from . import figures, predict, sweeps
+from .cache import replace_damaged_entries
 from .options import NUMBERS_HELP
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -40,6 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            replace_damaged_entries()
             return app(arguments, prog_name="dsmjax", standalone_mode=False) or 0
     except typer.Abort:
         return 130

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from . import options as o
+from .cache import replace_damaged_entries
 from .pipes import printing
 
 if TYPE_CHECKING:
@@ -154,6 +155,8 @@ def _connect(where: str) -> "Client":
             raise ValueError(f"cannot reach a Dask scheduler at {where}: {error}") from None
     if not int(where):
         raise ValueError("--dask needs at least one worker")
-    return Client(
+    client = Client(
         n_workers=int(where), threads_per_worker=1, host="127.0.0.1", dashboard_address=None
     )
+    client.run(replace_damaged_entries)
+    return client
