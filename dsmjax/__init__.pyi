@@ -29,7 +29,7 @@ from .study.plots.curves import plot_curves as plot_curves
 from .study.plots.curves import plot_phase as plot_phase
 from .study.plots.prediction import plot_prediction as plot_prediction
 from .study.predict import predict as predict
-from .study.sweep.sweep import rerun as rerun
+from .study.sweep.rerun import rerun as rerun
 from .study.sweep.sweep import sweep as sweep
 from .theory.exact_score import exact_score as exact_score
 from .theory.learning_curve import learning_curve as learning_curve

@@ -1,8 +1,9 @@
 """What a saved result records about how it was made, as NetCDF attributes."""
 
 import hashlib
+import json
 import platform
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
@@ -25,6 +26,13 @@ from dsmjax.model.data.manifold import HiddenManifold
 from dsmjax.numerics.streams import as_stream
 
 from .files import FORMAT_VERSION
+
+# The attributes that decide what a rerun computes.
+_SETTINGS = (
+    *("data", "eigenvalues", "weights", "rows_sha256", "fold", "fold_hermite"),
+    *("activation", "activation_hermite", "raw_scale"),
+    *("axes", "outputs", "seeds", "sim_d", "key_data", "key_kind"),
+)
 
 
 def describe(data: AbstractData, activation: Standardised) -> dict[str, Any]:
@@ -71,19 +79,37 @@ def rebuild_key(attrs: Mapping[str, Any]) -> jax.Array:
     )
 
 
+def sealed(attrs: Mapping[str, Any], axes: Iterable[str]) -> dict[str, Any]:
+    """A sweep's `attrs`, with what `rerun` needs to notice a lost axis or an edited setting."""
+    attrs = {**attrs, "axes": " ".join(axes)}
+    return attrs | {"settings_sha256": _settings_digest(attrs)}
+
+
+def _settings_digest(attrs: Mapping[str, Any]) -> str:
+    settings = {name: np.ravel(attrs[name]).tolist() for name in _SETTINGS if name in attrs}
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
+
+
 def rebuild(
     attrs: Mapping[str, Any], data: AbstractData | None, activation: NonlinearityLike | None
 ) -> tuple[AbstractData, Nonlinearity]:
     """The data and activation that `attrs` describe. Any that are given must be the same."""
-    if "outputs" not in attrs:
+    needed = {"outputs", "data", "activation", "raw_scale"}
+    needed |= {"fold"} if attrs.get("data") == "HiddenManifold" else set()
+    needed |= {"eigenvalues", "weights"} if attrs.get("data") == "Gaussian" else set()
+    needed |= {"sim_d", "key_data", "key_kind"} if "seeds" in attrs else set()
+    if not needed <= attrs.keys():
         raise ValueError("only the result of a sweep can be rerun, with its attributes intact")
+    if "axes" in attrs and attrs.get("settings_sha256") != _settings_digest(attrs):
+        raise ValueError("this result's attributes were edited; call sweep for other settings")
     if activation is None:
         if not is_catalogued(attrs["activation"]):
             raise ValueError("this sweep used your own activation; pass it as activation=")
         activation = nonlinearity(attrs["activation"], raw_scale=bool(attrs["raw_scale"]))
     if data is None:
-        if attrs["data"] == "Dataset" or not is_catalogued(attrs.get("fold", "identity")):
-            raise ValueError("this sweep used your own rows or fold; pass them as data=")
+        is_built_in = attrs["data"] in ("Gaussian", "HiddenManifold")
+        if not (is_built_in and is_catalogued(attrs.get("fold", "identity"))):
+            raise ValueError("this sweep used your own rows, fold or class; pass them as data=")
         if attrs["data"] == "Gaussian":
             data = Gaussian(np.atleast_1d(attrs["eigenvalues"]), np.atleast_1d(attrs["weights"]))
         else:

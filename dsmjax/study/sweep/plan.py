@@ -15,7 +15,7 @@ from dsmjax.model.checks import checked, whole_number
 from dsmjax.model.data.base import AbstractData, check_data
 from dsmjax.numerics.tracing import is_traced
 from dsmjax.results import Status, describe_failures
-from dsmjax.study.io.provenance import describe, describe_key, identity, versions
+from dsmjax.study.io.provenance import describe, describe_key, identity, sealed, versions
 from dsmjax.study.io.table import Table
 from dsmjax.theory.core.points import prepare
 from dsmjax.theory.exact_score import exact_score
@@ -68,7 +68,7 @@ class Plan(NamedTuple):
             statuses["in the simulation, "] = simulated["status"]
 
         failures = [label + text for label, x in statuses.items() if (text := describe_failures(x))]
-        attrs = self.attrs | versions() | {"failures": "; ".join(failures)}
+        attrs = sealed(self.attrs, self.coords) | versions() | {"failures": "; ".join(failures)}
         attrs["failed"] = sum(map(np.count_nonzero, statuses.values()))
         attrs["status_codes"] = ", ".join(f"{code.value}: {code.name}" for code in Status)
         scalars = [name for name, x in self.coords.items() if not x.ndim]

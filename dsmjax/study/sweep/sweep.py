@@ -11,9 +11,7 @@ from jax.typing import ArrayLike
 from dsmjax.model.activations.nonlinearity import NonlinearityLike
 from dsmjax.model.data.base import AbstractData
 from dsmjax.numerics.tracing import immediately
-from dsmjax.study.io.provenance import rebuild, rebuild_key
 
-from .grid import AXES
 from .plan import make_plan
 
 if TYPE_CHECKING:
@@ -70,30 +68,3 @@ def sweep(
     if table.attrs["failed"]:
         warnings.warn(table.attrs["failures"], RuntimeWarning, stacklevel=2)
     return table.to_xarray()
-
-
-def rerun(
-    result: "xr.Dataset",
-    *,
-    data: AbstractData | None = None,
-    activation: NonlinearityLike | None = None,
-    **options: Any,
-) -> "xr.Dataset":
-    """Compute a saved sweep again, from what it records.
-
-    A file holds neither code nor a `Dataset`'s rows, so pass those as `data` or `activation`.
-    `options` are `checkpoint`, `client` and `progress`.
-    """
-    data, activation = rebuild(result.attrs, data, activation)
-    numbers = {name: result[name].values for name in AXES if name in result.coords}
-    attrs = result.attrs
-    required = {"t", "psi_p", "lam", *data.ratios}
-    if lost := sorted(required - set(numbers)):
-        raise ValueError(f"this result has lost its coordinate {lost[0]}, so it cannot be rerun")
-    if "seeds" in attrs:
-        options |= {
-            "seeds": int(attrs["seeds"]),
-            "sim_d": int(attrs["sim_d"]),
-            "key": rebuild_key(attrs),
-        }
-    return sweep(data, activation, outputs=attrs["outputs"].split(), **numbers, **options)
