@@ -39,7 +39,7 @@ def typical_cosine_power(dimension: Any, most: int) -> Any:
     """The root mean square of γ^k for k = 1 … `most`, with γ the cosine of two random vectors."""
     k = np.arange(most)
     ratios = (2 * k + 1) / (dimension + 2 * k)
-    return ratios.__array_namespace__().cumulative_prod(ratios) ** 0.5
+    return ratios.cumprod() ** 0.5
 
 
 def highest_order(activation: Standardised, d: int, tolerance: float) -> int:
