@@ -1,6 +1,15 @@
+import ast
+import bz2
+import gzip
 import io
+import lzma
+import re
+import shlex
+import struct
 
+import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -53,6 +62,16 @@ def saved(save, *arrays, **named):
         (("a,b,c\n" + prefixed('"1"', '"2"', '"3"', '"4"')).replace(",", " "), {}),
         ("a,b,c\n" + prefixed("w", "x", "y", "z"), {}),
         (PLAIN + "# end\n", {}),
+        ("Exported May 3, 2024\n" + NAMED, {}),
+        ("Spectra\n400,402,404\n" + PLAIN, {"header": True}),
+        ("# by me today\n400,402,404\n" + PLAIN, {"header": True}),
+        ("# a,b,c\n" + PLAIN, {"header": True}),
+        ('"a\nin cm",b,c\n' + PLAIN, {}),
+        (",a,b,c\n" + prefixed(*"wxyz") + "Total,4.5,1300.625,0.25\nMean,1,,\n", {}),
+        ("id,a,b,c\n" + prefixed(1, 2, 3, 4) + "TOTAL:,4.5,1300.625,0.25\n", {"drop": "id"}),
+        ("size,a,b,c\n" + prefixed("low", "average", "high", "average"), {"drop": 1}),
+        ("0,1,2,3\n" + prefixed(1, 2, 3, 4), {"header": True, "drop": [1]}),
+        (GERMAN.replace(";", " "), {"decimal": ","}),
         ("kind,a,b,c\n" + prefixed("w", "x", "y", "z"), {"drop": ["kind"]}),
         (prefixed(1, 2, 3, 4), {"drop": [1]}),
         (GERMAN, {"decimal": ","}),
@@ -90,6 +109,10 @@ def test_every_way_to_write_a_table_gives_the_same_numbers(write, text, options)
         (NAMED, {"drop": ["z"]}, "no column 'z'"),
         (NAMED, {"drop": [1, 2, 3]}, "no column left"),
         (NAMED, {"array": "x"}, "only to a .npz"),
+        ("0,1,2\n" + PLAIN, {"header": True, "drop": ["2"]}, "'2' could mean several columns"),
+        ("a,b,label\ncm,kg,code\n" + PLAIN, {}, "column 3 .* looks like an index or a label"),
+        ("a,b\n" + 5 * "1,7\n3,2\n" + "20,45\n", {}, "line 12 is the sum of the others"),
+        (",a,b,c\n" + prefixed("w", "Subtotal", "y", "z"), {}, "line 3 is named as a total"),
         ("5,2\n5,2\n5,2\n", {}, "constant: all 3 rows"),
         ("a,b\n5,2\n", {}, "at least two samples"),
         ("", {}, "no line of numbers"),
@@ -100,6 +123,68 @@ def test_a_bad_or_ambiguous_table_says_where_and_why(write, content, options, me
     with pytest.raises(ValueError, match=f"data.csv: .*{message}") as error:
         read_samples(write(content), **options)
     assert "\n" not in str(error.value)
+
+
+def advice(message, action):
+    """The options that a message offers, as Python and the command line each spell them."""
+    python, flags = re.search(rf"{action}=(\[.*?\]|True) \((.*?)\)", message).groups()
+    words = shlex.split(flags)
+    assert set(words[::2]) == {f"--{action}"}
+    return ast.literal_eval(python), words[1::2] or True
+
+
+@pytest.mark.parametrize("spelling", [0, 1], ids=["python", "command"])
+@pytest.mark.parametrize(
+    "names",
+    ["name,id,a,b,c,label", "0,1,2,3,4,5", "2,1,3,4,5,6", "my name,row,x,x,x,Class", None],
+)
+def test_following_the_advice_leaves_the_coordinates(write, names, spelling):
+    x = np.random.default_rng(0).normal(size=(12, 3))
+    table = pd.DataFrame({"name": list("abcdefghijkl"), "id": range(12)} | dict(enumerate(x.T)))
+    is_named = names and names[0].isalpha()
+    table[3] = np.arange(12) % 2 if is_named else np.arange(12)[::-1]
+    path, options = write(f"{names or ''}\n" + table.to_csv(header=False, index=False)), {}
+    if names == "2,1,3,4,5,6":
+        options["header"] = True
+    for _ in range(5):
+        try:
+            return np.testing.assert_array_equal(read_samples(path, **options), x)
+        except ValueError as error:
+            action = "header" if "--header" in str(error) else "drop"
+            options[action] = advice(str(error), action)[spelling]
+    pytest.fail(f"the advice does not end: {options}")
+
+
+def test_keeping_one_column_does_not_settle_the_next(write):
+    path, keep = write("id,a,label\n" + PLAIN), None
+    for name in ("id", "label"):
+        with pytest.raises(ValueError, match=f"'{name}'.* looks like") as error:
+            read_samples(path, keep=keep)
+        keep = advice(str(error.value), "keep")[1]
+    np.testing.assert_array_equal(read_samples(path, keep=keep), X)
+
+
+@pytest.mark.parametrize("delimiter", [",", " "])
+@pytest.mark.parametrize("header", [None, True])
+def test_the_header_of_savetxt_is_read(tmp_path, delimiter, header):
+    np.savetxt(path := tmp_path / "x.txt", X, delimiter=delimiter, header="a,b,label")
+    with pytest.raises(ValueError, match="'label'.* looks like an index or a label"):
+        read_samples(path, header=header)
+    np.testing.assert_array_equal(read_samples(path, header=header, drop=["label"]), X[:, :2])
+
+
+@pytest.mark.parametrize(("module", "ending"), [(gzip, "gz"), (bz2, "bz2"), (lzma, "xz")])
+def test_tables_and_idx_files_may_be_compressed(write, module, ending):
+    path = write(module.compress(NAMED.encode()), f"x.csv.{ending}")
+    np.testing.assert_array_equal(read_samples(path), X)
+    idx = b"\0\0\x0b\x03" + struct.pack(">3I4h", 2, 1, 2, 1, -2, 300, 4)
+    for path in write(idx, "x-idx3"), write(module.compress(idx), f"x-idx3.{ending}"):
+        np.testing.assert_array_equal(read_samples(path), [[1, -2], [300, 4]])
+
+
+def test_every_digit_is_read(write):
+    x = np.random.default_rng(0).normal(size=(50, 3)) * [1e-200, 1, 1e200]
+    np.testing.assert_array_equal(read_samples(write(pd.DataFrame(x).to_csv())), x)
 
 
 def test_booleans_are_numbers(write):
@@ -169,6 +254,10 @@ def test_nothing_is_unpickled(write, tmp_path, save, name):
         (saved(np.save, X)[:-8], "x.npy", "damaged"),
         (saved(np.savez, X)[:-8], "x.npz", "damaged"),
         (saved(np.savez), "x.npz", "no array"),
+        (saved(np.save, X.astype(jnp.bfloat16)), "x.npy", "bfloat16.*astype\\('float32'\\)"),
+        (gzip.compress(PLAIN.encode())[:-9], "x.csv.gz", "damaged"),
+        (b"\0\0\x08\x02" + struct.pack(">2I", 3, 3) + bytes(8), "x-ubyte", "damaged IDX"),
+        (b"PAR1\0\0", "x.parquet", "save it as CSV"),
         (b"", "x.npy", "damaged"),
         (PLAIN, "x.npy", "not the NumPy file"),
     ],

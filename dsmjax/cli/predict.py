@@ -17,8 +17,10 @@ _PRINTED = ("test", "test_limit", "sim_test_mean", "gap", "score", "best_lam", "
 
 
 def predict(
-    file: Annotated[Path, typer.Argument(help="A .npy, .npz or CSV file, one sample per row.")],
-    t: Annotated[float, typer.Option(help="Diffusion time.")] = 0.1,
+    file: Annotated[
+        Path, typer.Argument(help="A .npy, .npz, IDX or CSV file, one sample per row.")
+    ],
+    t: Annotated[float, typer.Option(help="Diffusion time, not a step number.")] = 0.1,
     lam: Annotated[float, typer.Option(help="Ridge penalty.")] = 1e-3,
     n: Annotated[int | None, typer.Option(help="Samples, for the curve against features.")] = None,
     p: Annotated[int | None, typer.Option(help="Features, for the curve against samples.")] = None,
@@ -36,25 +38,26 @@ def predict(
         list[str] | None,
         typer.Option(metavar="COLUMN", help="A name, or a number from 1, to leave out."),
     ] = None,
-    keep_all: Annotated[
-        bool, typer.Option("--keep-all", help="Keep a column that looks like an index or label.")
-    ] = False,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Data, though it looks like an index or a label."),
+    ] = None,
+    keep_all: Annotated[bool, typer.Option("--keep-all", help="Keep all such columns.")] = False,
     decimal: Annotated[str | None, typer.Option(metavar="MARK", help="'.' or ','.")] = None,
     out: o.Out = None,
 ) -> None:
     """Errors against samples and features for your own data, beside a simulation on its rows."""
     from dsmjax.model.activations.nonlinearity import nonlinearity
     from dsmjax.model.data.dataset import Dataset
-    from dsmjax.study.io.datafile import read_samples
+    from dsmjax.study.io.datafile import read_exactly
     from dsmjax.study.io.files import PICTURES, TABLES, check_output, save
     from dsmjax.study.predict import predict
 
     paths = [check_output(path, TABLES + PICTURES) for path in out or [_unused_name(file)]]
     if file.exists() and any(path.exists() and path.samefile(file) for path in paths):
         raise ValueError(f"--out would overwrite the data in {file}; choose another name")
-    drop = drop or ([] if keep_all else None)
     result = predict(
-        Dataset(read_samples(file, array=array, header=header, drop=drop, decimal=decimal)),
+        Dataset(read_exactly(file, array, header, drop or None, keep_all or keep or None, decimal)),
         nonlinearity(activation, raw_scale=raw_scale),
         **{"t": t, "lam": lam, "n": n, "p": p, "sim_n": sim_n, "sim_p": sim_p},
         seeds=seeds,

@@ -16,7 +16,7 @@ from dsmjax.model.data.gaussian import Gaussian
 from dsmjax.numerics.streams import Key
 from dsmjax.results import describe_failures, first_failure
 from dsmjax.simulation.simulate import simulate
-from dsmjax.study.io.datafile import read_samples
+from dsmjax.study.io.datafile import read_exactly
 from dsmjax.study.io.provenance import describe, describe_key, versions
 from dsmjax.theory.learning_curve import learning_curve
 from dsmjax.theory.search.ridge import best_ridge
@@ -43,8 +43,8 @@ def predict(
     """The errors against samples at `p` features, and against features at `n` samples.
 
     Args:
-        data: a `Dataset`, an array with one sample per row, or the path of a file for
-            `read_samples`.
+        data: a `Dataset`, an array or DataFrame with one sample per row, or the path of a file
+            for `read_samples`.
         activation: a name or a JAX function. It is standardised.
         t, lam: the diffusion time and the ridge penalty λ.
         n, p: the counts at which the two curves cross. By default the most that are simulated,
@@ -63,7 +63,7 @@ def predict(
     activation = standardise(activation)
     attrs = {"t": t, "lam": lam, "seeds": seeds} | describe_key(key)
     if isinstance(data, str | os.PathLike):
-        attrs["file"], data = os.path.basename(data), read_samples(data)
+        attrs["file"], data = os.path.basename(data), read_exactly(data)
     elif isinstance(data, AbstractData) and not isinstance(data, Dataset):
         raise ValueError(f"predict needs real samples; for a {type(data).__name__}, use sweep")
     data = data if isinstance(data, Dataset) else Dataset(data)

@@ -1,16 +1,27 @@
-"""Read a user's samples from a .npy, .npz or CSV file."""
+"""Read a user's samples from a NumPy file, an IDX file or a table of text."""
 
+import csv
+import lzma
 import os
+import tarfile
 import zipfile
 import zlib
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import Float
+from pandas.errors import ParserError
+from pandas.io.common import get_handle
 
 from dsmjax.execution.memory import require_memory
+from dsmjax.model.data.samples import as_samples
 
-from .datafile_csv import read_csv
+from .datafile_columns import Columns, FileTable
+from .datafile_text import parse_table
+
+_IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+_UNKNOWN = "is not UTF-8 text, IDX or a NumPy file; save it as CSV in UTF-8, .npy or .npz"
+_DAMAGE = zipfile.BadZipFile, tarfile.TarError, lzma.LZMAError, zlib.error, EOFError
 
 
 def read_samples(
@@ -18,35 +29,103 @@ def read_samples(
     *,
     array: str | None = None,
     header: bool | None = None,
-    drop: Sequence[str | int] | None = None,
+    drop: Columns | None = None,
+    keep: Columns | bool | None = None,
     decimal: str | None = None,
-) -> np.ndarray:
+) -> Float[np.ndarray, "n d"]:
     """The file's samples as a float64 matrix with one per row, ready for `Dataset`.
 
     Images are flattened, and nothing is unpickled. A file that could be read in two ways raises a
     `ValueError` that names the option which settles it.
 
     Args:
-        path: a .npy or .npz file. Any other is read as UTF-8 text, with one sample per line.
+        path: a .npy or .npz file, or else IDX or UTF-8 text, either of which may be compressed.
         array: which array of a .npz file, if it holds several.
-        header: whether the first line of text names the columns.
+        header: whether the first line of the table names the columns.
         drop: the columns of text to leave out, by name or by number from 1. [] keeps them all.
+        keep: the columns that are data although they look like an index or a label, or True.
         decimal: the decimal mark of the text, "." or ",". The other may then separate thousands.
     """
+    return np.asarray(read_exactly(path, array, header, drop, keep, decimal), float)
+
+
+def read_exactly(
+    path: str | os.PathLike[str],
+    array: str | None = None,
+    header: bool | None = None,
+    drop: Columns | None = None,
+    keep: Columns | bool | None = None,
+    decimal: str | None = None,
+) -> np.ndarray:
+    """As `read_samples`, but integers too large for float64 keep all their digits."""
     path = Path(path)
     suffix = path.suffix.lower()
     try:
         if array is not None and suffix != ".npz":
             raise ValueError("array (--array) applies only to a .npz file")
-        if suffix not in (".npy", ".npz"):
-            return _as_samples(read_csv(path, header, drop, decimal))
-        if header is not None or drop is not None or decimal is not None:
-            raise ValueError("header, drop and decimal apply only to a CSV file")
-        return _as_samples(_read_npy(path) if suffix == ".npy" else _read_npz(path, array))
+        if suffix in (".npy", ".npz"):
+            x = _read_npy(path) if suffix == ".npy" else _read_npz(path, array)
+        elif b"\0" in (content := _decompressed(path)):
+            x = _read_idx(content)
+        else:
+            return np.asarray(
+                as_samples(_read_text(content, header, drop, keep, decimal), "the table")
+            )
+        if any(option is not None for option in (header, drop, keep, decimal)):
+            raise ValueError("header, drop, keep and decimal apply only to a table of text")
+        if x.dtype == "V2":
+            raise ValueError("holds bfloat16, it seems; save the array as x.astype('float32')")
+        require_memory(8 * x.size, f"an array of shape {x.shape}")
+        return np.array(as_samples(x, "the array"), order="C")
     except OSError as error:
         raise ValueError(f"{path}: {error.strerror or error}") from None
-    except ValueError as error:
+    except _DAMAGE as error:
+        raise ValueError(f"{path}: is damaged, or not what its name says ({error!r:.80})") from None
+    except UnicodeDecodeError:
+        raise ValueError(f"{path}: {_UNKNOWN}") from None
+    except (csv.Error, ParserError):
+        raise ValueError(f"{path}: is not a table; look for an unclosed quote") from None
+    except (ValueError, ImportError) as error:
         raise ValueError(f"{path}: {error}") from None
+
+
+def _decompressed(path: Path) -> bytearray:
+    content = bytearray()
+    # Absolute, so that pandas takes no name for an address.
+    with get_handle(path.absolute(), "rb", compression="infer", is_text=False) as file:
+        while chunk := file.handle.read(2**24):
+            content += chunk
+            require_memory(4 * len(content), "a file of this length")
+    return content
+
+
+def _read_text(
+    content: bytearray,
+    header: bool | None,
+    drop: Columns | None,
+    keep: Columns | bool | None,
+    decimal: str | None,
+) -> np.ndarray:
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"decimal must be '.' or ',', got {decimal!r}")
+    cells = sum(map(content.count, b"\t;|, \n"))
+    require_memory(4 * len(content) + (80 if decimal == "," else 32) * cells, "this table")
+    text = content.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+    drop, keep = ([x] if type(x) in (str, int) else x for x in (drop, keep))  # pyright: ignore[reportAssignmentType]
+    if keep is None and drop is not None and not drop:
+        keep = True
+    return FileTable(parse_table(text, header, decimal), drop or (), keep or (), decimal).samples()
+
+
+def _read_idx(content: bytearray) -> np.ndarray:
+    """MNIST's format: two zero bytes, a type, the number of axes, their lengths and the values."""
+    if content[:2] != b"\0\0" or len(content) < 8 or content[2] not in _IDX_TYPES:
+        raise ValueError(_UNKNOWN)
+    try:
+        shape = np.frombuffer(content, ">u4", content[3], 4)
+        return np.frombuffer(content, _IDX_TYPES[content[2]], -1, 4 + shape.nbytes).reshape(shape)
+    except ValueError:
+        raise ValueError("is a damaged IDX file: its length does not match its header") from None
 
 
 def _read_npy(path: Path) -> np.ndarray:
@@ -57,18 +136,15 @@ def _read_npy(path: Path) -> np.ndarray:
 
 
 def _read_npz(path: Path, name: str | None) -> np.ndarray:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = {x.filename.removesuffix(".npy"): x for x in archive.infolist()}
-            member = members[_choose(list(members), name)]
-            require_memory(member.file_size, "the array")
-            with archive.open(member) as file:
-                try:
-                    return np.lib.format.read_array(file, allow_pickle=False)
-                except (ValueError, MemoryError) as error:
-                    raise _unreadable(error) from None
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise _unreadable(error) from None
+    with zipfile.ZipFile(path) as archive:
+        members = {x.filename.removesuffix(".npy"): x for x in archive.infolist()}
+        member = members[_choose(list(members), name)]
+        require_memory(member.file_size, "the array")
+        with archive.open(member) as file:
+            try:
+                return np.lib.format.read_array(file, allow_pickle=False)
+            except (ValueError, MemoryError) as error:
+                raise _unreadable(error) from None
 
 
 def _choose(names: list[str], name: str | None) -> str:
@@ -86,19 +162,3 @@ def _unreadable(error: Exception) -> ValueError:
     if "object" in str(error).lower():
         return ValueError("holds Python objects, which are never unpickled; save a numeric array")
     return ValueError(f"is damaged, or is not the NumPy file its name says ({error!s:.80})")
-
-
-def _as_samples(x: np.ndarray) -> np.ndarray:
-    if x.dtype.kind not in "biuf":
-        raise ValueError(f"holds values of type {x.dtype}; the samples must be real numbers")
-    if x.ndim < 2 or len(x) < 2 or not x.size:
-        raise ValueError(f"has shape {x.shape}; it must hold at least two samples, one per row")
-    require_memory(9 * x.size, f"an array of shape {x.shape}")
-    x = np.array(x, np.float64, order="C", copy=True if isinstance(x, np.memmap) else None)
-    finite = np.isfinite(x)
-    if not finite.all():
-        index = [int(i) for i in np.unravel_index(finite.argmin(), x.shape)]
-        raise ValueError(f"the value at index {index} is {x[*index]}; fill it or remove that row")
-    if (x == x[:1]).all():
-        raise ValueError(f"is constant: all {len(x):,} rows are the same")
-    return x.reshape(len(x), -1)
