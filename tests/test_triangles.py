@@ -1,12 +1,15 @@
 """Operations on lower triangles against NumPy, on each side of the size where BLAS takes over."""
 
+import importlib.util
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.test_util import check_grads
 
-from dsmjax.numerics.linalg import triangles
+from dsmjax.numerics.linalg import routines, triangles
 from dsmjax.numerics.linalg.blas import FEWEST_ROWS
 
 
@@ -19,7 +22,7 @@ def problem(rows, dtype=float):
     return matrix, lower.astype(dtype), rng.normal(size=(rows, 5)).astype(dtype)
 
 
-def every_operation(lower, columns, size):
+def every_operation(lower, columns, size, triangles=triangles):
     total = triangles.multiply(triangles.add_gram(lower, columns), lower)
     factor, _ = triangles.leading_cholesky(total, 0.5, (len(lower),))
     forward = triangles.leading_rows(triangles.solve_forward(columns, factor), size)
@@ -65,3 +68,47 @@ def test_a_block_that_is_not_positive_definite_spares_the_smaller(rows):
     factor, size = jax.jit(triangles.leading_cholesky, static_argnums=2)(lower, 0.0, (5, 12, rows))
     assert size == 12
     np.testing.assert_allclose(np.tril(factor)[:12, :12], np.linalg.cholesky(matrix[:12, :12]))
+
+
+def test_large_matrices_reach_syrk_and_potrf_only_in_tiles(monkeypatch):
+    """Also in a derivative, where JAX calls potrf."""
+    matrix, lower, columns = problem(2 * FEWEST_ROWS + 5)
+    seen = []
+
+    def spy(name, function):
+        def call(*arguments, **options):
+            if name in ("syrk", "potrf"):
+                seen.append((name, len(options.get("c", arguments[0]))))
+            return function(*arguments, **options)
+
+        return call
+
+    for finder in ("get_blas_funcs", "get_lapack_funcs"):
+        find = getattr(routines, finder)
+        monkeypatch.setattr(routines, finder, lambda x, find=find, **o: spy(x, find(x, **o)))
+    monkeypatch.setattr(jax.lax.linalg, "cholesky", spy("potrf", jax.lax.linalg.cholesky))
+    monkeypatch.setattr(routines, "MOST_ROWS", FEWEST_ROWS + 2)
+
+    def log_determinant(lower, scale):
+        factor = triangles.cholesky(triangles.add_gram(lower, scale * columns))
+        return 2 * jnp.log(jnp.diagonal(factor)).sum(), factor
+
+    run = jax.jit(jax.value_and_grad(log_determinant, 1, has_aux=True))
+    (_, factor), slope = run(lower, 1.0)
+    total = matrix + columns @ columns.T
+    np.testing.assert_allclose(np.tril(factor), np.linalg.cholesky(total), atol=1e-12)
+    np.testing.assert_allclose(slope, 2 * np.trace(columns.T @ np.linalg.solve(total, columns)))
+    assert {name for name, _ in seen} == {"syrk", "potrf"}
+    assert max(rows for _, rows in seen) <= routines.MOST_ROWS
+    lower[3, 3] = -100
+    assert np.isnan(run(lower, 1.0)[0][1][-1, -1])
+
+
+def test_plain_jax_takes_over_if_buffer_callback_is_missing(monkeypatch):
+    monkeypatch.setitem(sys.modules, "jax.experimental.buffer_callback", None)
+    plain = importlib.util.module_from_spec(triangles.__spec__)
+    triangles.__spec__.loader.exec_module(plain)
+    arguments = *problem(FEWEST_ROWS + 45)[1:], 50
+    without = jax.jit(lambda *x: every_operation(*x, plain)[0])
+    assert "callback" not in without.lower(*arguments).as_text()
+    np.testing.assert_allclose(without(*arguments), jax.jit(every_operation)(*arguments)[0])
