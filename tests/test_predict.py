@@ -1,3 +1,6 @@
+import io
+import sys
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -6,7 +9,7 @@ from sklearn.datasets import load_digits
 from typer.testing import CliRunner
 
 import dsmjax as dj
-from dsmjax.cli import app
+from dsmjax.cli import app, main
 from dsmjax.study.predict import _around, describe_gap
 
 ROWS, D = load_digits().data, 64
@@ -85,6 +88,7 @@ def test_a_crossing_too_large_to_simulate_is_reported():
     [
         (dj.Gaussian(), {}, "needs real samples"),
         (ROWS, {"t": [0.1, 1]}, "t must be one number"),
+        (ROWS, {"t": 500}, "t is a time, not a step number"),
         (ROWS, {"lam": -1}, "lam must be in"),
         (ROWS, {"n": 2.5}, "n must be a whole number"),
         (ROWS, {"p": 1e20}, "p must be at most"),
@@ -128,3 +132,22 @@ def test_the_command_passes_on_file_options_and_protects_its_input(path):
         run(path, "--drop", "age")
     with pytest.raises(ValueError, match="would overwrite the data"):
         run(path, "--out", path)
+
+
+@pytest.mark.parametrize("value", [0.0, -1.0, np.inf, np.nan])
+def test_the_plot_needs_no_positive_value(result, value):
+    blank = result.assign(
+        {name: xr.full_like(x, value) for name, x in result.items() if "best" in name}
+    )
+    figure = dj.plot_prediction(blank, figure=Figure())
+    figure.draw_without_rendering()
+    assert [ax.get_yscale() for ax in figure.axes[::2]] == ["log", "log", "linear", "linear"]
+
+
+def test_the_command_prints_in_any_encoding(path, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(output := io.BytesIO(), "cp1252"))
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "1")
+    (file := tmp_path / "ψ.csv").write_bytes(path.read_bytes())
+    assert main(["predict", str(file), "--seeds=0", f"--out={tmp_path / 'out.csv'}"]) == 0
+    assert output.getvalue().startswith(rb"\u03c8.csv: 1,797 rows, d = 64, relu, t = 0.1, lam = ")

@@ -16,6 +16,7 @@ from dsmjax import __version__
 from . import figures, predict, sweeps
 from .cache import replace_damaged_entries
 from .options import NUMBERS_HELP
+from .pipes import escape_unencodable
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (sweeps.curve, sweeps.complexity, sweeps.simulate, figures.figures):
@@ -36,6 +37,7 @@ def _root(
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and turn anything that the user can put right into one line."""
+    escape_unencodable()
     _keep_compiled_programs()
     atexit.register(gc.freeze)  # Collecting JAX's objects on the way out takes a quarter second.
     try:

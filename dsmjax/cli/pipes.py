@@ -1,9 +1,16 @@
-"""Print to a reader, such as `head`, that may stop early."""
+"""Print to a pipe or a file, which may close early or lack some characters."""
 
 import contextlib
+import io
 import os
 import sys
 from collections.abc import Iterator
+
+
+def escape_unencodable() -> None:
+    """Windows redirects output in cp1252, which has no λ. Python does this for stderr itself."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 @contextlib.contextmanager

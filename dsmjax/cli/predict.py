@@ -94,7 +94,7 @@ def _print(result: "xr.Dataset") -> None:
     from dsmjax.study.io.table import Table
     from dsmjax.study.predict import describe_gap, describe_setting
 
-    print(describe_setting(result))
+    print(describe_setting(result).replace("λ =", "lam ="))  # As its option is spelled.
     for varied, fixed in ("np", "pn"):
         curve = result.sel(varied=varied)
         table = Table.of(curve[[name for name in _PRINTED if name in curve]])

@@ -12,12 +12,14 @@ from dsmjax.execution.memory import require_memory
 from dsmjax.model.checks import check, whole_number
 from dsmjax.model.data.base import AbstractData, Population, check_data
 from dsmjax.model.data.sources import AbstractSource, LatentSource
+from dsmjax.numerics.flags import flag
 from dsmjax.numerics.linalg.triangles import mirror
 from dsmjax.numerics.streams import Key, Stream, as_stream
+from dsmjax.numerics.tracing import is_traced
 from dsmjax.simulation.moments.expansion import expand
 from dsmjax.simulation.moments.population import gaussian_moments
 from dsmjax.simulation.moments.series import TOLERANCE
-from dsmjax.simulation.planning.sizes import count_of
+from dsmjax.simulation.planning.sizes import count_of, held_out_count
 
 
 class Streams(NamedTuple):
@@ -46,18 +48,16 @@ class Realisation(eqx.Module):
     d: int = eqx.field(static=True)
     D: int | None = eqx.field(static=True)
     sample_count: float = eqx.field(static=True)
+    most_training: Any
+    most_held_out: Any
 
     def samples(self, count: int) -> Array:
         """The first `count` samples, one per row."""
-        return _samples(self.source, self._indices(count))
+        return self._take(self._indices(count), self.most_training)
 
     def held_out(self, count: int) -> Array:
-        """Other samples.
-
-        Those of a `Dataset` come from the far end of its shuffled rows, so they overlap `samples`
-        if the two counts add up to more than its rows.
-        """
-        return _samples(self.source, -1 - self._indices(count))
+        """Other samples. Those of a `Dataset` come from the far end of its shuffled rows."""
+        return self._take(-1 - self._indices(count), self.most_held_out)
 
     def _indices(self, count: int) -> np.ndarray:
         count = whole_number("count", count)
@@ -65,6 +65,16 @@ class Realisation(eqx.Module):
             raise ValueError(f"count must be at most the {self.sample_count} rows, got {count}")
         require_memory(24.0 * count * self.d, f"{count:,} samples")
         return np.arange(count)
+
+    def _take(self, indices: np.ndarray, most: Any) -> Array:
+        if is_traced(most):
+            return flag(len(indices) <= most, _samples(self.source, indices))
+        if len(indices) > most:
+            raise ValueError(
+                f"count must be at most {int(most)}, so that no copy of a training row is held "
+                f"out, got {len(indices)}; draw's test_samples moves the split"
+            )
+        return _samples(self.source, indices)
 
     @property
     def covariance(self) -> Array:
@@ -75,8 +85,19 @@ class Realisation(eqx.Module):
         return f"Realisation(d={self.d}" + ("" if self.D is None else f", D={self.D}") + ")"
 
 
-def draw(data: AbstractData, *, d: int | None = None, key: Key, seed: int = 0) -> Realisation:
-    """The data that `simulate` uses for this `key` and `seed`."""
+def draw(
+    data: AbstractData,
+    *,
+    d: int | None = None,
+    key: Key,
+    seed: int = 0,
+    test_samples: int | None = None,
+) -> Realisation:
+    """The data that `simulate` uses for this `key`, `seed` and `test_samples`.
+
+    A `Dataset` is split for good if some of its rows repeat, or if `test_samples` is given.
+    Otherwise `samples` and `held_out` meet only if their counts add up to more than its rows.
+    """
     data = check_data(data)
     d, D = data.dimension(d), None
     require_memory(24.0 * d**2, f"data with d = {d:,}")
@@ -84,9 +105,16 @@ def draw(data: AbstractData, *, d: int | None = None, key: Key, seed: int = 0) -
         if ratios["psi_D"].ndim:
             raise ValueError(f"psi_D must be one number here, got shape {ratios['psi_D'].shape}")
         D = int(count_of("D", ratios["psi_D"], d))
-    return Realisation(
-        _source(data.population(), streams_of(key, seed, d).data, d, D), d, D, data.sample_count
-    )
+    source = _source(data.population(), streams_of(key, seed, d).data, d, D)
+    return Realisation(source, d, D, data.sample_count, *_split(data, test_samples))
+
+
+def _split(data: AbstractData, test_samples: int | None) -> tuple[Any, Any]:
+    """The most samples on each side. If no row repeats, by default either may take them all."""
+    count, held_out = data.sample_count, held_out_count(data, test_samples) or 0
+    is_open = (test_samples is None) & (data.most_training(1) == count - 1)
+    where = jnp.where if is_traced(is_open) else np.where
+    return where(is_open, count, data.most_training(held_out)), where(is_open, count, held_out)
 
 
 @eqx.filter_jit

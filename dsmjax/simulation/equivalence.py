@@ -10,6 +10,7 @@ from dsmjax.model.checks import whole_number
 from dsmjax.model.data.base import AbstractData, Population, check_data
 from dsmjax.numerics.flags import flag
 from dsmjax.numerics.streams import Key, Stream, as_stream
+from dsmjax.numerics.tracing import is_traced
 from dsmjax.results import AbstractResult, first_failure
 from dsmjax.simulation.planning.request import make_request
 from dsmjax.simulation.planning.sizes import Seeds
@@ -55,6 +56,11 @@ def gaussian_equivalence(
     data = check_data(data)
     stream, d = as_stream(key), data.dimension(d)
     p, n = whole_number("features", features, 2), whole_number("samples", samples)
+    if not is_traced(left := data.most_training(n)) and n > left:
+        most = (data.most_training(1) + 1) // 2
+        raise ValueError(
+            f"samples must be at most {most}, for two sets with no row in common; got {n}"
+        )
     numbers = {"t": t, "psi_n": n / d, "psi_p": p / d, "m": np.inf, "lam": 0.0}
     request = make_request(data, activation, d=d, seeds=seeds, test_samples=n, **numbers)
     squares, status = run_one_point(_squares, request, stream)

@@ -20,6 +20,7 @@ from dsmjax.results import Status, first_failure, unless
 from dsmjax.simulation.moments.series import Cut
 from dsmjax.simulation.planning.plan import Group, Job
 from dsmjax.simulation.planning.request import Request
+from dsmjax.simulation.planning.sizes import checked_population
 
 from .trial import Layout, Model, Setting, share
 
@@ -31,7 +32,7 @@ def run_job(measure: Measure, request: Request, job: Job, stream: Stream) -> tup
     """`measure` for every setting and seed, along the first two axes, and its status."""
     values = {name: number.values for name, number in request.numbers.items()}
     inputs, seeds = (
-        (request.data.population(), request.activation, values, request.cut),
+        (checked_population(request.data, request.sizes), request.activation, values, request.cut),
         request.seeds,
     )
     run = functools.partial(_run_job, measure, job.layout, job.batch_size, *inputs)

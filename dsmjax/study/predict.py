@@ -25,6 +25,7 @@ from dsmjax.theory.training.stopping import best_stopping_time
 _DIMS = ("varied", "point")
 _POINTS = 25  # On each curve.
 _LARGEST_COUNT = 10**12
+_LATEST_TIME = 18  # By then the variance of the signal, exp(−2t), is lost in rounding beside 1.
 
 
 def predict(
@@ -46,7 +47,7 @@ def predict(
         data: a `Dataset`, an array or DataFrame with one sample per row, or the path of a file
             for `read_samples`.
         activation: a name or a JAX function. It is standardised.
-        t, lam: the diffusion time and the ridge penalty λ.
+        t, lam: the diffusion time, up to 18, and the ridge penalty λ.
         n, p: the counts at which the two curves cross. By default the most that are simulated,
             with at most 8 features per dimension.
         seeds: how many simulations to average. 0 skips them.
@@ -58,6 +59,11 @@ def predict(
         errors are relative to the Gaussian with the covariance of the data.
     """
     t, lam = float(one_number("t", t)), float(one_number("lam", lam))
+    if t > _LATEST_TIME:
+        raise ValueError(
+            f"t must be at most {_LATEST_TIME}, got {t:g}: t is a time, not a step number, and the "
+            "signal is scaled by exp(-t); for a step of a DDPM schedule, t = -log(alpha_bar)/2"
+        )
     seeds = whole_number("seeds", seeds, 0)
     sim_n, sim_p = _count("sim_n", sim_n), _count("sim_p", sim_p)
     activation = standardise(activation)
@@ -76,8 +82,8 @@ def predict(
         )
 
     held_out = min(-(-rows // 5), 1000)
-    sim_n = min(sim_n, rows - held_out)
-    n = sim_n if n is None else _count("n", n)
+    sim_n = min(sim_n, int(data.most_training(held_out)))
+    n = (sim_n or rows) if n is None else _count("n", n)
     p = min(sim_p, 8 * d) if p is None else _count("p", p)
     samples = _around(n, min(n, d) / 8, 8 * max(n, rows))
     features = _around(p, min(p, d) / 8, 8 * max(n, p))
@@ -94,11 +100,9 @@ def predict(
         for limit in ("", "_limit"):
             values[f"gap{limit}"] = values[f"test{limit}"] / values["sim_test_mean"] - 1
     elif seeds:
-        warnings.warn(
-            f"nothing was simulated: that needs n ≤ {sim_n:,} or p ≤ {sim_p:,}; "
-            "lower one of them, or raise sim_n or sim_p",
-            stacklevel=2,
-        )
+        remedy = f"set n to at most {sim_n:,} and p to at most {sim_p:,}"
+        remedy = remedy if sim_n else "most rows are copies of one, so remove the repeated rows"
+        warnings.warn(f"nothing was simulated; {remedy}", stacklevel=2)
 
     failed = {"failed": int(np.count_nonzero(status)), "failures": describe_failures(status)}
     if failed["failed"]:

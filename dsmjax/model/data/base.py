@@ -80,6 +80,10 @@ class AbstractData(eqx.Module):
         """How many different samples there are."""
         return math.inf
 
+    def most_training(self, held_out: int) -> Any:
+        """How many samples are left to train on when this many are held out."""
+        return max(self.sample_count - held_out, 0)
+
     def dimension(self, d: Any) -> int:
         """Check the `d` asked of a simulation."""
         if d is None:

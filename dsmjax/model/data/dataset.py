@@ -6,17 +6,19 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.tree_util import Partial
+from jaxtyping import Array, Float
 
 from dsmjax.execution.memory import require_memory
-from dsmjax.model.checks import checked, require_float64, whole_number
+from dsmjax.model.checks import require_float64, whole_number
 from dsmjax.numerics.flags import flag, stand_in
 from dsmjax.numerics.streams import Stream
 from dsmjax.numerics.tracing import immediately, is_traced
 from dsmjax.results import OK, Status, summarise, unless
 
 from .base import AbstractData, Population
+from .copies import find_originals, most_training, shuffled
+from .samples import as_samples
 from .sources import RowSource
 from .spectra import Atoms
 
@@ -28,7 +30,7 @@ class Dataset(AbstractData):
     Gaussian with that covariance. The simulator trains and tests on the rows themselves.
 
     Args:
-        x: one sample per row. Further axes, as of images, are flattened.
+        x: an array or a DataFrame, with one sample per row. Images are flattened.
 
     Attributes:
         rows: (x − mean)/scale.
@@ -36,15 +38,15 @@ class Dataset(AbstractData):
         eigenvalues: of the covariance of `rows`, largest first.
     """
 
-    rows: Array
-    mean: Array
-    scale: Array
+    rows: Float[Array, "n d"]
+    mean: Float[Array, " d"]
+    scale: Float[Array, ""]
 
     def __init__(self, x: Any) -> None:
         require_float64()
         rows, self.mean, self.scale, status = _standardised(x)
         self.rows = flag(status == 0, rows) if is_traced(rows) else _immutable(rows)
-        _remember(self.rows, _Summary(None, _eigenvalues(rows), status))
+        _remember(self.rows, _Summary(None, _eigenvalues(rows), find_originals(rows), status))
 
     @property
     def d(self) -> int:
@@ -59,9 +61,9 @@ class Dataset(AbstractData):
         return Atoms(self.eigenvalues, np.full(self.d, 1 / self.d))
 
     def population(self) -> Population:
-        rows, eigenvalues, status = _summary(self.rows)
+        rows, eigenvalues, originals, status = _summary(self.rows)
         return Population(
-            Partial(_source, self.rows if rows is None else rows, eigenvalues), status
+            Partial(_source, self.rows if rows is None else rows, eigenvalues, originals), status
         )
 
     @property
@@ -84,6 +86,9 @@ class Dataset(AbstractData):
     def sample_count(self) -> int:
         return self.rows.shape[-2]
 
+    def most_training(self, held_out: int) -> Any:
+        return most_training(_summary(self.rows).originals, held_out)
+
     def dimension(self, d: Any) -> int:
         if d is not None and whole_number("d", d) != self.d:
             raise ValueError(f"d must be {self.d}, the dataset's own, or left out; got {d}")
@@ -98,6 +103,7 @@ class _Summary(NamedTuple):
 
     rows: Any  # Centred and scaled. None if they are so already.
     eigenvalues: Any
+    originals: Any
     status: Any
 
 
@@ -108,7 +114,9 @@ def _summary(rows: Any) -> _Summary:
     if known := _summaries.get(id(rows)):
         return known
     standard, _, _, status = _standardised(rows)
-    return _remember(rows, _Summary(standard, _eigenvalues(standard), status))
+    return _remember(
+        rows, _Summary(standard, _eigenvalues(standard), find_originals(standard), status)
+    )
 
 
 def _remember(rows: Any, summary: _Summary) -> _Summary:
@@ -125,21 +133,24 @@ def _immutable(rows: np.ndarray) -> Array:
 
 def _standardised(x: Any) -> tuple[Any, Any, Any, Any]:
     """The rows (x − mean)/scale, the mean, the scale and a status."""
-    x, status = checked("x", x), OK
-    if x.ndim < 2 or len(x) < 2 or not x.size:
-        raise ValueError(f"x must hold at least two samples, one per row; got shape {x.shape}")
-    count, d = len(x), x.size // len(x)
+    x, status = as_samples(x), OK
+    (count, d), xp = x.shape, x.__array_namespace__()
     require_memory(8 * (3 * x.size + 3 * min(count, d) ** 2), f"x of shape {x.shape}")
-    x, xp = x.reshape(count, d), x.__array_namespace__()
-    valid = xp.isfinite(x).all() & (x != x[:1]).any()
+    # A column far from 0 is first moved there, exactly, or the rounding of its mean would be data.
+    low, high = x.min(0), x.max(0)
+    is_far = abs(high.astype(float) / 2 - low.astype(float) / 2) < abs(low.astype(float)) / 2**11
+    origin = xp.where(is_far, low, xp.zeros_like(low))
+    x = (x - origin[None]).astype(float, copy=False)
     if is_traced(x):
+        valid = xp.isfinite(x).all() & (x != x[:1]).any()
         x, status = stand_in(valid, x, np.eye(count, d)), unless(valid, Status.BAD_INPUT)
-    elif not valid:
-        raise ValueError("x is constant: every row is the same")
+    # A power of two as the unit keeps the squares in range, and changes no digit.
+    unit = xp.ldexp(0.5, xp.frexp(abs(x).max())[1])
+    x /= unit
     mean = x.mean(0)
-    centred = x - mean[None]
-    scale = xp.linalg.norm(centred) / x.size**0.5
-    return centred / scale, mean, scale, status
+    x -= mean[None]
+    scale = xp.linalg.norm(x) / x.size**0.5
+    return x / scale, origin.astype(float) + unit * mean, unit * scale, status
 
 
 def _eigenvalues(rows: Any) -> Any:
@@ -149,5 +160,7 @@ def _eigenvalues(rows: Any) -> Any:
     return xp.pad(xp.maximum(values, 0), (0, d - len(values)))
 
 
-def _source(rows: Array, eigenvalues: Array, stream: Stream, d: int, D: Any) -> RowSource:
-    return RowSource(jnp.asarray(rows), stream.permutation(len(rows)), eigenvalues)
+def _source(
+    rows: Array, eigenvalues: Array, originals: Array, stream: Stream, d: int, D: Any
+) -> RowSource:
+    return RowSource(jnp.asarray(rows), shuffled(originals, stream), eigenvalues)

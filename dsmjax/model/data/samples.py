@@ -26,10 +26,11 @@ def as_samples(x: Any, name: str = "x") -> np.ndarray | Array:
 def real_numbers(x: Any, name: str = "x") -> np.ndarray | Array:
     """`x` in float64, with nothing missing or infinite unless it is traced.
 
-    An array with integers that float64 would round, such as timestamps, holds Python numbers.
+    Integers that float64 might round, such as timestamps, stay integers.
     """
     if is_traced(x):
-        return jnp.asarray(x, float)
+        x = jnp.asarray(x)
+        return x if x.dtype in (np.int64, np.uint64) else x.astype(float)
     if is_data_frame(x):
         from .tables import SampleTable  # Only then, because it imports pandas.
 
@@ -41,14 +42,15 @@ def real_numbers(x: Any, name: str = "x") -> np.ndarray | Array:
     if not (np.can_cast(x.dtype, float, "same_kind") or _holds_python_numbers(x)):
         raise ValueError(f"{name} must be real numbers, got values of type {x.dtype}")
     require_memory(2 * x.size + 8 * x.size * (x.dtype != float), f"{name} of shape {x.shape}")
-    numbers = np.asarray(x, float)
+    values = np.asarray(x)
+    numbers = values.astype(float, copy=False)
     if (bad := ~np.isfinite(numbers) | np.ma.getmask(x)).any():
         index = [int(i) for i in np.unravel_index(bad.argmax(), x.shape)]
         raise ValueError(
             f"the value of {name} at index {index} is "
             f"{'masked' if x[*index] is np.ma.masked else x[*index]}; fill it or remove that row"
         )
-    return np.asarray(x, object) if would_round(x) else numbers
+    return values if would_round(values) else numbers
 
 
 def is_data_frame(x: Any) -> bool:

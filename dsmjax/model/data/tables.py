@@ -125,7 +125,7 @@ def counts_up(values: np.ndarray) -> bool:
 
 def _without_summary(cells: pd.DataFrame) -> pd.DataFrame:
     """Leave out last rows named Total, Mean and so on, and refuse a total elsewhere."""
-    index = cells.index.to_frame()
+    index = cells.index.set_names([None] * cells.index.nlevels).to_frame()
     texts = [
         x.astype(str) for part in (index, cells) for _, x in part.items() if x.dtype.kind == "O"
     ]

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsmjax.model.checks import common_shape, require_static, whole_number
-from dsmjax.model.data.base import AbstractData
+from dsmjax.model.data.base import AbstractData, Population
+from dsmjax.numerics.tracing import is_traced
+from dsmjax.results import Status, first_failure, unless
 
 Seeds = int | Sequence[int] | np.ndarray
 
@@ -56,21 +58,41 @@ def find_sizes(
         for name in "npD"
     )
     assert n is not None and p is not None
-    held_out = _held_out(data, test_samples)
-    if n.max() + (held_out or 0) > data.sample_count:
-        raise ValueError(
-            f"too few rows: psi_n = {n.max() / d:g} needs {n.max():,} to train on, but of the "
-            f"{data.sample_count:,} in the dataset {held_out:,} are held out for the test; "
-            f"psi_n can be at most {math.floor(100 * _left(data, held_out) / d) / 100:g}"
-        )
+    held_out = held_out_count(data, test_samples)
+    _require_rows(data, int(n.max()), held_out or 0, d)
     return Sizes(d, n, p, D, draw_counts(arrays["m"], n), held_out)
 
 
-def _left(data: AbstractData, held_out: int | None) -> float:
-    return max(data.sample_count - (held_out or 0), 0)
+def _require_rows(data: AbstractData, n: int, held_out: int, d: int) -> None:
+    without_copies = max(data.sample_count - held_out, 0)
+    left = data.most_training(held_out)
+    left = without_copies if is_traced(left) else left  # See checked_population.
+    if n > left:
+        copies = f", and {without_copies - left:,} may be copies of those" * int(
+            left < without_copies
+        )
+        most = math.floor(100 * left / d) / 100
+        remedy = f"psi_n can be at most {most:.2f}".rstrip("0").rstrip(".")
+        if not most:
+            remedy = "hold out fewer" + ", or remove the repeated rows" * bool(copies)
+        raise ValueError(
+            f"too few rows: psi_n = {n / d:g} needs {n:,} to train on, but of the "
+            f"{data.sample_count:,} in the dataset {held_out:,} are held out for the test{copies}; "
+            + remedy
+        )
 
 
-def _held_out(data: AbstractData, test_samples: int | None) -> int | None:
+def checked_population(data: AbstractData, sizes: Sizes) -> Population:
+    """Traced rows may turn out to be too few, once their copies are counted."""
+    population, left = data.population(), data.most_training(sizes.test_samples or 0)
+    if not is_traced(left):
+        return population
+    shortage = unless(sizes.n.max() <= left, Status.BAD_INPUT)
+    return population._replace(status=first_failure(population.status, shortage))
+
+
+def held_out_count(data: AbstractData, test_samples: int | None) -> int | None:
+    """None if the test error is in closed form."""
     if test_samples is not None:
         return whole_number("test_samples", test_samples)
     return None if data.is_gaussian else math.ceil(min(_TEST_SAMPLES, data.sample_count / 5))
