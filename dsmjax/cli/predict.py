@@ -56,8 +56,9 @@ def predict(
     paths = [check_output(path, TABLES + PICTURES) for path in out or [_unused_name(file)]]
     if file.exists() and any(path.exists() and path.samefile(file) for path in paths):
         raise ValueError(f"--out would overwrite the data in {file}; choose another name")
+    columns = {"drop": drop or None, "keep": keep_all or keep or None}
     result = predict(
-        Dataset(read_exactly(file, array, header, drop or None, keep_all or keep or None, decimal)),
+        Dataset(read_exactly(file, array, header=header, decimal=decimal, **columns)),
         nonlinearity(activation, raw_scale=raw_scale),
         **{"t": t, "lam": lam, "n": n, "p": p, "sim_n": sim_n, "sim_p": sim_p},
         seeds=seeds,

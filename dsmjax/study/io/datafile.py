@@ -7,6 +7,7 @@ import tarfile
 import zipfile
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -17,7 +18,6 @@ from dsmjax.execution.memory import require_memory
 from dsmjax.model.data.samples import as_samples
 
 from .datafile_columns import Columns, FileTable
-from .datafile_text import parse_table
 
 _IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 _UNKNOWN = "is not UTF-8 text, IDX or a NumPy file; save it as CSV in UTF-8, .npy or .npz"
@@ -46,16 +46,12 @@ def read_samples(
         keep: the columns that are data although they look like an index or a label, or True.
         decimal: the decimal mark of the text, "." or ",". The other may then separate thousands.
     """
-    return np.asarray(read_exactly(path, array, header, drop, keep, decimal), float)
+    x = read_exactly(path, array, header=header, drop=drop, keep=keep, decimal=decimal)
+    return np.asarray(x, float)
 
 
 def read_exactly(
-    path: str | os.PathLike[str],
-    array: str | None = None,
-    header: bool | None = None,
-    drop: Columns | None = None,
-    keep: Columns | bool | None = None,
-    decimal: str | None = None,
+    path: str | os.PathLike[str], array: str | None = None, **table: Any
 ) -> np.ndarray:
     """As `read_samples`, but integers too large for float64 keep all their digits."""
     path = Path(path)
@@ -68,10 +64,8 @@ def read_exactly(
         elif b"\0" in (content := _decompressed(path)):
             x = _read_idx(content)
         else:
-            return np.asarray(
-                as_samples(_read_text(content, header, drop, keep, decimal), "the table")
-            )
-        if any(option is not None for option in (header, drop, keep, decimal)):
+            return np.asarray(as_samples(FileTable(content, **table).samples(), "the table"))
+        if any(option is not None for option in table.values()):
             raise ValueError("header, drop, keep and decimal apply only to a table of text")
         if x.dtype == "V2":
             raise ValueError("holds bfloat16, it seems; save the array as x.astype('float32')")
@@ -97,24 +91,6 @@ def _decompressed(path: Path) -> bytearray:
             content += chunk
             require_memory(4 * len(content), "a file of this length")
     return content
-
-
-def _read_text(
-    content: bytearray,
-    header: bool | None,
-    drop: Columns | None,
-    keep: Columns | bool | None,
-    decimal: str | None,
-) -> np.ndarray:
-    if decimal not in (None, ".", ","):
-        raise ValueError(f"decimal must be '.' or ',', got {decimal!r}")
-    cells = sum(map(content.count, b"\t;|, \n"))
-    require_memory(4 * len(content) + (80 if decimal == "," else 32) * cells, "this table")
-    text = content.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
-    drop, keep = ([x] if type(x) in (str, int) else x for x in (drop, keep))  # pyright: ignore[reportAssignmentType]
-    if keep is None and drop is not None and not drop:
-        keep = True
-    return FileTable(parse_table(text, header, decimal), drop or (), keep or (), decimal).samples()
 
 
 def _read_idx(content: bytearray) -> np.ndarray:

@@ -4,11 +4,9 @@ import re
 import shlex
 from collections.abc import Sequence
 
-import pandas as pd
-
 from dsmjax.model.data.tables import SampleTable
 
-from .datafile_text import CHOOSE_MARK
+from .datafile_text import CHOOSE_MARK, parse_table
 
 Columns = Sequence[str | int]
 
@@ -17,11 +15,17 @@ class FileTable(SampleTable):
     """A table from text. The options are those of `read_samples`."""
 
     def __init__(
-        self, cells: pd.DataFrame, drop: Columns, keep: Columns | bool, decimal: str | None
+        self,
+        content: bytearray,
+        header: bool | None = None,
+        drop: Columns | None = None,
+        keep: Columns | bool | None = None,
+        decimal: str | None = None,
     ) -> None:
-        super().__init__(cells, decimal)
-        self.dropped = [self._find(column) for column in drop]
-        self.kept = range(cells.shape[1]) if keep is True else [*map(self._find, keep or ())]
+        super().__init__(parse_table(content, header, decimal), decimal)
+        self.dropped = self._find_all(drop)
+        keeps_all = keep is True or (keep is None and drop is not None and not self.dropped)
+        self.kept = range(len(self.names)) if keeps_all else self._find_all(keep or None)
 
     def how_to(self, action: str, column: int) -> str:
         earlier = self.dropped if action == "drop" else self.kept
@@ -41,6 +45,10 @@ class FileTable(SampleTable):
         number = str(column).removeprefix("number=")
         named = {i for i, name in enumerate(self.names) if name == column}
         return named | {i for i in range(len(self.names)) if str(i + 1) == number}
+
+    def _find_all(self, columns: Columns | int | None) -> list[int]:
+        columns = [columns] if isinstance(columns, str | int) else columns
+        return [] if columns is None else [self._find(column) for column in columns]
 
     def _find(self, column: str | int) -> int:
         found = sorted(self._matches(column))

@@ -10,6 +10,7 @@ import statistics
 import numpy as np
 import pandas as pd
 
+from dsmjax.execution.memory import require_memory
 from dsmjax.model.data.tables import GROUPED, LABEL, MISSING, counts_up, to_number
 
 CHOOSE_MARK = "set decimal (--decimal) to the file's decimal mark, ',' or '.'"
@@ -17,25 +18,20 @@ _QUOTED = re.compile(r'"(?<![^\s,;|]")(?:[^"]|"")*"')
 _COMMENT = re.compile(r'[\s,;|"]*(sep=|#(?!N/A|[A-Z/0]+[!?]))')  # Unlike a spreadsheet's #REF!
 
 
-def parse_table(text: str, header: bool | None, decimal: str | None) -> pd.DataFrame:
+def parse_table(content: bytearray, header: bool | None, decimal: str | None) -> pd.DataFrame:
     """The cells under their names, which may be empty, with line numbers as the index."""
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"decimal must be '.' or ',', got {decimal!r}")
+    most_cells = sum(map(content.count, b"\t;|, \n"))
+    require_memory(4 * len(content) + (80 if decimal == "," else 32) * most_cells, "this table")
+    text = content.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     text = _QUOTED.sub(lambda cell: cell[0].replace("\n", " "), text)
     lines = {i: x for i, x in enumerate(text.split("\n"), 1) if x.strip(' \t;|,"')}
     first_lines = list(itertools.islice((i for i in lines if not _COMMENT.match(lines[i])), 200))
     separator = _separator([lines[i] for i in first_lines])
     top = {i: _split(lines[i], separator) for i in first_lines}
     heading, start, names = _find_header(top, header, decimal, lines)
-    width = len(top[start])
-    body = {}
-    for i, line in lines.items():
-        bare = _QUOTED.sub("x", line)
-        count = len(bare.split()) if separator == " " else bare.count(separator) + 1
-        if i >= start and count == width:
-            body[i] = line
-        elif i >= start and not _COMMENT.match(line):
-            raise ValueError(
-                f"the rows are ragged: line {start} has {width} columns, but line {i} has {count}"
-            )
+    body, width = _body(lines, start, separator), len(top[start])
     if heading:
         names = _names(top[heading], top[start], separator)
     if heading and not names:
@@ -51,6 +47,19 @@ def parse_table(text: str, header: bool | None, decimal: str | None) -> pd.DataF
     if np.isinf(cells.select_dtypes(float).to_numpy()).any():  # The error quotes what was written.
         cells = _parse(body, separator, as_text=True)
     return cells.set_axis(pd.Index(body, name="line")).set_axis(names or [""] * width, axis=1)
+
+
+def _body(lines: dict[int, str], start: int, separator: str) -> dict[int, str]:
+    """The lines from `start`, without comments. pandas would pad a short one without a word."""
+    bare = ((i, _QUOTED.sub("x", line)) for i, line in lines.items() if i >= start)
+    widths = {i: len(x.split()) if separator == " " else x.count(separator) + 1 for i, x in bare}
+    for i, width in widths.items():
+        if width != widths[start] and not _COMMENT.match(lines[i]):
+            raise ValueError(
+                f"the rows are ragged: line {start} has {widths[start]} columns, "
+                f"but line {i} has {width}"
+            )
+    return {i: lines[i] for i, width in widths.items() if width == widths[start]}
 
 
 def _parse(lines: dict[int, str], separator: str, as_text: bool) -> pd.DataFrame:

@@ -34,16 +34,14 @@ def plot_prediction(result: xr.Dataset, *, figure: Figure | None = None) -> Figu
     labels = "denoising error", "score error, relative to the\nGaussian with this covariance"
     labels += r"best $\lambda$", "best stopping\n" r"time $\tau$"
     for row, label in zip(grid, labels, strict=True):
-        row[0].set(ylabel=label, yscale="log" if _has_positive_values(row) else "linear")
+        highest = max(ax.dataLim.y1 for ax in row)  # −∞ if, say, it is always best never to stop.
+        row[0].set(ylabel=label, yscale="log" if highest > 0 else "linear")
+        if np.isinf(highest):
+            row[0].set_yticks([])
     _add_legends(grid, is_simulated="gap" in result)
     title = f"{describe_setting(result)}\n{describe_gap(result)}"
     figure.suptitle(title, fontsize="medium", parse_math=False, usetex=False)
     return figure
-
-
-def _has_positive_values(axes: np.ndarray) -> bool:
-    """A row may have nothing to show, as when it is always best never to stop."""
-    return any(0 < ax.dataLim.y1 < np.inf for ax in axes)
 
 
 def _draw_column(axes: list[Axes], curve: xr.Dataset, varied: str, fixed: str) -> None:
