@@ -73,7 +73,7 @@ def predict(
     elif isinstance(data, AbstractData) and not isinstance(data, Dataset):
         raise ValueError(f"predict needs real samples; for a {type(data).__name__}, use sweep")
     data = data if isinstance(data, Dataset) else Dataset(data)
-    rows, d = data.sample_count, data.d
+    rows, d = len(data.rows), data.d
     if rows < 2 * d:
         warnings.warn(
             f"{rows:,} rows estimate a covariance in {d:,} dimensions poorly, so the theory "
