@@ -1,10 +1,10 @@
+from .generation.grids import time_grid as time_grid
 from .generation.measures import copied_share as copied_share
 from .generation.measures import covariance_error as covariance_error
 from .generation.measures import manifold_distance as manifold_distance
 from .generation.network import ScoreNetwork as ScoreNetwork
 from .generation.sampler import diffuse as diffuse
 from .generation.sampler import generate as generate
-from .generation.sampler import time_grid as time_grid
 from .generation.scores import EmpiricalScore as EmpiricalScore
 from .generation.scores import GaussianScore as GaussianScore
 from .generation.scores import NetworkScore as NetworkScore

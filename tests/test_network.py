@@ -10,7 +10,7 @@ import optax
 import pytest
 
 import dsmjax as dj
-from dsmjax.generation.network import ScoreNetwork
+from dsmjax.generation.network import ScoreNetwork, _on_unit_scale
 from dsmjax.simulation.draws import draw
 from dsmjax.simulation.simulate import simulate
 
@@ -72,12 +72,38 @@ def test_a_failed_fit_raises_or_under_jit_is_nan(x):
     assert np.isnan(jax.jit(lambda lam: fresh().fit(x, lam=lam, m=1).A)(0.0)).all()
 
 
+@pytest.mark.parametrize(("scale", "offset"), [(72, 128), (0.3, 0.5), (1e-2, 0), (1e3, 0), (1, 2)])
+def test_data_off_the_unit_scale_is_refused(x, scale, offset):
+    raw = scale * x + offset
+    with pytest.raises(ValueError, match="scale it to about 1"):
+        fresh().fit(raw, lam=LAM)
+    with pytest.raises(ValueError, match="scale it to about 1"):
+        fresh().train(raw, optax.sgd(1.0), steps=1, lam=LAM)
+    assert np.isfinite(fresh().fit(dj.Dataset(raw).rows, lam=LAM).A).all()
+    assert np.isnan(jax.jit(_on_unit_scale)(raw)).all()
+
+
+@pytest.mark.parametrize("data", [DATA, dj.HiddenManifold(0.25, "relu")], ids=repr)
+def test_drawn_data_is_on_the_unit_scale_however_few(data):
+    for key in range(20):
+        samples = np.asarray(draw(data, d=16, key=key).samples(500))
+        for n in (1, 2, 8, 500):
+            np.testing.assert_array_equal(_on_unit_scale(samples[:n]), samples[:n])
+
+
+def test_an_optimiser_means_what_it_means_at_the_call(x):
+    rate = np.ones(())
+    optimiser = optax.sgd(lambda _: rate)
+    first = fresh().train(x, optimiser, steps=1, lam=LAM)[0].A
+    rate = 2 * rate
+    np.testing.assert_allclose(fresh().train(x, optimiser, steps=1, lam=LAM)[0].A, 2 * first)
+
+
 def test_bad_arguments_are_refused(x):
     for call, message in [
         (lambda: fresh()(np.ones(3)), r"shape \(..., 16\)"),
         (lambda: fresh().with_weights(fresh().W), r"A must have shape \(d, p\)"),
         (lambda: fresh().loss(x, x, lam=-1.0), "lam must be in"),
-        (lambda: fresh("tanh").fit(255 * x, lam=1.0), "scale it to about 1"),
         (lambda: fresh().fit(x.T, lam=1.0), r"shape \(n, 16\)"),
         (lambda: fresh().fit(x * np.nan, lam=1.0), "x must be in"),
         (lambda: fresh().fit(x, lam=[1, 2]), "lam must be one number"),

@@ -1,7 +1,10 @@
 """The forward and reverse processes, their scores, and the measures of samples."""
 
+import dataclasses
 import math
+from types import SimpleNamespace
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,10 +12,13 @@ import pytest
 import scipy.optimize
 
 import dsmjax as dj
+from dsmjax.generation.grids import time_grid
 from dsmjax.generation.measures import copied_share, covariance_error, manifold_distance
 from dsmjax.generation.network import ScoreNetwork
-from dsmjax.generation.sampler import diffuse, generate, time_grid
+from dsmjax.generation.reverse import reverse_step
+from dsmjax.generation.sampler import _choose_grid, diffuse, generate
 from dsmjax.generation.scores import EmpiricalScore, GaussianScore, NetworkScore
+from dsmjax.numerics.streams import Stream
 from dsmjax.simulation.draws import draw
 
 
@@ -53,12 +59,144 @@ def test_the_exact_score_recovers_the_covariance(plane):
     assert manifold_distance(samples, plane).max() < 1e-6
 
 
-def test_the_sampler_is_of_second_order():
-    def variance_error(count):
-        times = time_grid(count, start=6, end=1e-5)
-        return np.var(generate(lambda t, x: -x, 1000, d=500, key=0, times=times)) - 1
+def normal_score(variance, mean=0.0):
+    """A user's plain function for N(mean, diag(variance)) in 4 dimensions."""
+    variance, mean = np.full((1, 4), variance, float), np.full((1, 4), mean, float)
+    return lambda t, x: (jnp.exp(-t) * mean - x) / (jnp.exp(-2 * t) * variance - jnp.expm1(-2 * t))
 
-    assert 1.7 < math.log2(variance_error(31) / variance_error(61)) < 2.4
+
+def sample(score, times=None):
+    """Enough that a variance has a standard error of 2%."""
+    return np.asarray(generate(score, 5000, d=4, key=0, times=times))
+
+
+@eqx.filter_jit
+def step_gains(score, times):
+    """With a linear score a step is x′ = α·x + β·z. Read α and β off the sampler's own step."""
+    noise = Stream(np.zeros(1, np.uint64))
+
+    def gains(t, to):
+        zero, one = (
+            reverse_step(score, t, to, jnp.full((1, 1), x), noise)[0, 0] for x in (0.0, 1.0)
+        )
+        return one - zero, zero / noise.normal(1)[0, 0]
+
+    return jax.vmap(gains)(times[:-1], times[1:])
+
+
+def last_variance(gains):
+    """Exactly: the variance is carried through each step, with no sampling."""
+    variance = 1.0
+    for alpha, beta in zip(*map(np.asarray, gains), strict=True):
+        variance = alpha**2 * variance + beta**2
+    return variance
+
+
+def test_the_sampler_is_of_second_order_even_for_a_score_that_fits_no_data():
+    # With s = −2x the variance obeys dv = (2 − 6v)·dt, and starts from 1.
+    expected = 1 / 3 + 2 / 3 * math.exp(-6 * 0.9)
+    grids = (time_grid(count, start=1, end=0.1) for count in (61, 121))
+    coarse, fine = (last_variance(step_gains(lambda t, x: -2 * x, t)) - expected for t in grids)
+    assert math.log2(coarse / fine) == pytest.approx(2, abs=0.1)
+
+
+def test_a_step_is_of_second_order_on_data_that_is_not_gaussian():
+    score, t, x = EmpiricalScore([[-1.0], [1.0]]), 0.4, 0.3
+    z, weights = np.polynomial.hermite_e.hermegauss(20)
+    nodes, weights = SimpleNamespace(normal=lambda _: z[:, None]), weights / weights.sum()
+    step = jax.jit(lambda to: reverse_step(score, t, to, jnp.full((20, 1), x), nodes)[:, 0])
+
+    def moment_errors(dt):
+        y, a, h = np.linspace(-2, 2, 4001), math.exp(dt - t), -math.expm1(2 * (dt - t))
+        log_prior = np.logaddexp(-((y - a) ** 2) / (2 * h), -((y + a) ** 2) / (2 * h))
+        exact = np.exp(log_prior + (x - math.exp(-dt) * y) ** 2 / (2 * math.expm1(-2 * dt)))
+        powers = np.arange(1, 5)[:, None]
+        return np.asarray(step(t - dt)) ** powers @ weights - y**powers @ exact / exact.sum()
+
+    np.testing.assert_allclose(np.log2(moment_errors(0.001) / moment_errors(0.0005)), 3, atol=0.1)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_on_random_grids_the_sampler_is_no_worse_than_euler(seed):
+    rng = np.random.default_rng(seed)
+    variance, spots = 10 ** rng.uniform(-1, 1), rng.choice(rng.random(rng.integers(1, 60)), 38)
+    inner = [5 * spots, 5 * 2e-4**spots][seed % 2] * (1 + 1e-7 * rng.integers(-1, 2, 38))
+    t = -np.sort(-np.r_[5, inner.clip(1e-3, 5), 1e-3].astype(np.float32)).astype(float)
+    used = np.asarray(_choose_grid(normal_score(variance), 4, t).times)
+    ours = step_gains(GaussianScore([[variance]]), used)
+
+    a, h, dt = np.exp(-t), -np.expm1(-2 * t), -np.diff(t)
+    slope, r = -1 / (a**2 * variance + h)[:-1], np.expm1(2 * t[1:]) / np.expm1(2 * t[:-1])
+    maruyama = 1 + dt * (1 + 2 * slope), np.sqrt(2 * dt)
+    exponential = np.exp(dt) * (1 + (1 - r) * h[:-1] * slope), np.sqrt(h[1:] * (1 - r))
+    expected = a[-1] ** 2 * variance + h[-1]
+    error, *eulers = (abs(last_variance(x) / expected - 1) for x in (ours, maruyama, exponential))
+    assert error < min(0.02, *eulers)
+
+
+def test_two_times_that_differ_by_one_rounding_do_no_harm():
+    times = time_grid(40).astype(np.float32)
+    times[21] = np.nextafter(times[20], np.float32(0))
+    assert covariance_error(sample(normal_score(1.0), times), np.eye(4)) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("variance", "mean"),
+    [(1e-4, 0), (1e-12, 0), (1e8, 0), (1, 1e6), (1e-12, 1), (1e-60, 0), (1e100, 1e52), (0, 3)]
+    + [([1e8, 1, 1e-12, 0], 0)],
+)
+def test_default_times_serve_any_scale(variance, mean):
+    y, spread = sample(normal_score(variance, mean)), np.sqrt(variance)
+    rounding = np.where(spread, 0, 1e-14)
+    assert (abs(y.std(0) - spread) <= 0.04 * spread + rounding).all()
+    assert (abs(y.mean(0) - mean) <= 0.05 * spread + rounding).all()
+
+
+def test_a_rare_and_distant_sample_is_not_lost():
+    x = np.zeros((1000, 1))
+    x[0] = 1e6
+    assert 25 < (generate(EmpiricalScore(x), 40_000, key=0) > 5e5).sum() < 55
+
+
+def test_given_times_serve_the_data_or_are_refused():
+    times = time_grid(40)
+    np.testing.assert_allclose(sample(normal_score(1e8), times).var(), 1e8, rtol=0.05)
+    np.testing.assert_allclose(sample(normal_score(1, 1e6), times).mean(), 1e6, atol=0.03)
+    for variance in (1e-4, 1e-30):
+        with pytest.raises(ValueError, match="hides most of the data"):
+            sample(normal_score(variance), times)
+    with pytest.raises(ValueError, match="orders of magnitude"):
+        sample(normal_score(1e-200))
+
+
+def test_scale_and_refusal_hold_under_jit_and_grad():
+    def variance_of(variance, times):
+        score = GaussianScore(variance * jnp.diag(jnp.array([1.0, 2.0])))
+        return generate(score, 5000, key=0, times=times)[:, 0].var()
+
+    value, slope = jax.jit(jax.value_and_grad(variance_of))(1e-12, None)
+    np.testing.assert_allclose([value / 1e-12, slope], 1, rtol=0.06)
+    given = jax.jit(variance_of)
+    assert given(1.0, np.array([5, 1e-4])) == pytest.approx(1, rel=0.08)
+    assert np.isnan([given(1e-12, np.array([5, 1e-4])), given(1.0, np.array([1e-4, 5]))]).all()
+
+
+def test_a_learnt_score_is_not_followed_into_its_errors():
+    def score(t, x):  # From a denoiser that is slightly off, and so is no score as t → 0.
+        return -x - 0.003 * jnp.sin(x + jnp.log(t)) / jnp.expm1(-2 * t)
+
+    assert sample(score).var() == pytest.approx(1, rel=0.05)
+
+
+def test_a_score_means_what_it_means_at_the_call():
+    variance = np.ones((1, 4))
+
+    def score(t, x):
+        return normal_score(variance)(t, x)
+
+    before = sample(score).var()
+    variance = 4 * variance
+    np.testing.assert_allclose([before, sample(score).var()], [1, 4], rtol=0.03)
 
 
 def test_the_empirical_score_returns_the_training_points(plane):
@@ -68,6 +206,15 @@ def test_the_empirical_score_returns_the_training_points(plane):
     assert distances.min(1).max() < 1e-8 and copied_share(samples, x) == 1
     assert np.abs(np.bincount(distances.argmin(1), minlength=20) - 100).max() < 40
     np.testing.assert_allclose(generate(EmpiricalScore(x), 5, key=1), samples[:5], atol=1e-12)
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1e-6, 0), (1e4, 0), (1, 1e6), (1e-6, 1)])
+def test_the_empirical_score_returns_them_at_any_scale(plane, scale, offset):
+    x = scale * np.asarray(plane.samples(20)) + offset
+    samples = np.asarray(generate(EmpiricalScore(x), 2000, key=1))
+    distances = np.linalg.norm(samples[:, None] - x[None], axis=2) / scale
+    assert distances.min(1).max() < 1e-8 and copied_share(samples, x) == 1
+    assert np.abs(np.bincount(distances.argmin(1), minlength=20) - 100).max() < 40
 
 
 @pytest.mark.slow
@@ -114,10 +261,14 @@ def test_copies_and_covariance_by_hand():
     training = np.array([[0.0, 0], [0, 0], [4, 0]])
     assert copied_share([[0.9, 0], [1.1, 0], [2, 0], [4, 0.1]], training) == 0.5
     assert covariance_error([[1, 0], [-1, 0]], np.eye(2)) == pytest.approx(1)
+    assert covariance_error([[1e-100, 0], [-1e-100, 0]], 1e-200 * np.eye(2)) == pytest.approx(1)
 
 
 def test_bad_arguments_are_refused(plane):
     exact, network = GaussianScore(np.eye(2)), ScoreNetwork.random("relu", d=2, p=2, t=1.0, key=0)
+    trained = network.with_weights(network.W)
+    other = ScoreNetwork.random("tanh", d=2, p=2, t=0.5, key=0).with_weights(network.W)
+    late = NetworkScore([trained, dataclasses.replace(trained, t=jnp.asarray(3.0))])
     rows = draw(dj.Dataset(np.eye(8)), key=0)
     for call, message in [
         (lambda: generate(exact, 1, key=0, times=[0.1, 1]), "strictly decreasing"),
@@ -126,6 +277,15 @@ def test_bad_arguments_are_refused(plane):
         (lambda: generate(lambda t, x: -x, 1, key=0), "d is needed"),
         (lambda: generate(network, 1, key=0), "NetworkScore"),
         (lambda: time_grid(10, start=0.1, end=1), "end < start"),
+        (lambda: time_grid(10**12), "at most 1,000,000"),
+        (lambda: generate(lambda t, x: -x[0], 1, key=0, d=2), "must have x's shape"),
+        (lambda: generate(late, 1, key=0), "leave out most of the way"),
+        (lambda: generate(late, 1, key=0, times=time_grid()), "near the networks' times"),
+        (lambda: late(0.01, np.ones(2)), "near the networks' times, 1 to 3"),
+        (lambda: NetworkScore([network]), "untrained"),
+        (lambda: NetworkScore([trained, other]), "one activation"),
+        (lambda: copied_share(np.ones((1, 2)), np.zeros((3, 2))), "distinct"),
+        (lambda: covariance_error(np.eye(2), np.zeros((2, 2))), "covariance is 0"),
         (lambda: GaussianScore(-np.eye(2)), "positive semi-definite"),
         (lambda: NetworkScore([]), "non-empty"),
         (lambda: manifold_distance(jnp.ones((1, 8)), rows), "HiddenManifold or Gaussian"),

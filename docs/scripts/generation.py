@@ -6,9 +6,10 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 import dsmjax as dj
+from dsmjax.generation.grids import time_grid
 from dsmjax.generation.measures import copied_share, covariance_error, manifold_distance
 from dsmjax.generation.network import ScoreNetwork
-from dsmjax.generation.sampler import generate, time_grid
+from dsmjax.generation.sampler import generate
 from dsmjax.generation.scores import NetworkScore
 from dsmjax.simulation.draws import draw
 

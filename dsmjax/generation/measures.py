@@ -6,10 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
+from jaxtyping import Float
 
 from dsmjax.execution.blocks import map_batches
 from dsmjax.model.activations.standardised import Standardised
 from dsmjax.model.data.sources import LatentSource
+from dsmjax.numerics.flags import flag
+from dsmjax.numerics.tracing import is_traced
 from dsmjax.simulation.draws import Realisation
 
 from .arguments import rows
@@ -18,20 +21,24 @@ _COPY_RATIO = 1 / 3
 _PROJECTION_STEPS = 40
 
 
-def covariance_error(x: ArrayLike, covariance: ArrayLike) -> Array:
+def covariance_error(x: ArrayLike, covariance: ArrayLike) -> Float[Array, ""]:
     """‖cov(x) − C‖/‖C‖ in the Frobenius norm. Even true samples leave an error of order 1/√n."""
     x, C = rows(x), rows(covariance)
     if C.shape != 2 * x.shape[1:] or len(x) < 2:
         raise ValueError(f"x must be (n ≥ 2, d) and covariance (d, d); got {x.shape} and {C.shape}")
-    return jnp.linalg.norm(jnp.cov(x, rowvar=False) - C) / jnp.linalg.norm(C)
+    unit = jnp.abs(C).max()  # Keeps the squares in range.
+    if not is_traced(unit) and not unit:
+        raise ValueError("covariance is 0, so there is no error relative to it")
+    return jnp.linalg.norm((jnp.cov(x, rowvar=False) - C) / unit) / jnp.linalg.norm(C / unit)
 
 
-def copied_share(x: ArrayLike, training: ArrayLike) -> Array:
+def copied_share(x: ArrayLike, training: ArrayLike) -> Float[Array, ""]:
     """The share of rows of `x` that are 3 times nearer to one training sample than to any other."""
     training = rows(training)
-    if len(training) < 2:
-        raise ValueError("a copy is judged against two or more training samples, got 1")
-    return _copied_share(rows(x, training.shape[1]), training)
+    has_two = (training != training[:1]).any()
+    if not is_traced(has_two) and not has_two:
+        raise ValueError("a copy is judged against two or more distinct training samples, got 1")
+    return flag(has_two, _copied_share(rows(x, training.shape[1]), training))
 
 
 @jax.jit
@@ -44,7 +51,7 @@ def _copied_share(x: Array, training: Array) -> Array:
     return map_batches(is_copy, x, max(1, 2**20 // training.size)).mean(dtype=float)
 
 
-def manifold_distance(x: ArrayLike, realisation: Realisation) -> Array:
+def manifold_distance(x: ArrayLike, realisation: Realisation) -> Float[Array, " n"]:
     """The distance of each row of `x` from the support of the data, divided by √d.
 
     On a folded manifold the nearest point is sought by local descent, so this is an upper bound.

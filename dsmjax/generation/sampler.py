@@ -1,9 +1,7 @@
 """The forward process dx = −x·dt + √2·dB, and its reversal by a score."""
 
-from collections.abc import Callable
-from typing import Any
+import functools
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,11 +11,16 @@ from jax.typing import ArrayLike
 from dsmjax.execution.blocks import even_size, join, split
 from dsmjax.execution.memory import require_memory
 from dsmjax.model.checks import check, one_number, whole_number
-from dsmjax.model.schedule import add_noise, signal_and_noise
+from dsmjax.model.schedule import add_noise
+from dsmjax.numerics.flags import flag
+from dsmjax.numerics.frozen import freeze
 from dsmjax.numerics.streams import Key, Stream, as_stream
-from dsmjax.numerics.tracing import is_traced
+from dsmjax.numerics.tracing import is_traced, recomputed
 
-Score = Callable[[Array, Array], Array]
+from .grids import Grid, Times, grid_for_networks, grid_for_score
+from .reverse import Points, Score, expected_signal, reverse_step
+from .scales import PILOT_PATHS
+from .scores import NetworkScore
 
 _AT_ONCE = 1024
 
@@ -32,67 +35,80 @@ def _diffuse(x: Array, t: Array, stream: Stream) -> Array:
     return add_noise(x, t, stream.child(-1).normal(x.size).reshape(x.shape))
 
 
-def time_grid(count: int = 200, *, start: float = 5.0, end: float = 1e-3) -> np.ndarray:
-    """`count` times from `start` down to `end`, even in the log of the signal-to-noise ratio."""
-    count, start, end = whole_number("count", count, 2), float(start), float(end)
-    if not 0 < end < start <= 100:
-        raise ValueError(f"times need 0 < end < start ≤ 100, got end={end:g} and start={start:g}")
-    return np.log1p(np.geomspace(np.expm1(2 * start), np.expm1(2 * end), count)) / 2
-
-
 def generate(
     score: Score, count: int, *, key: Key, times: ArrayLike | None = None, d: int | None = None
-) -> Array:
+) -> Points:
     """Run the reverse process from N(0, I), and return `count` samples, one per row.
 
     The last step removes the remaining noise, by the score at the last time.
 
     Args:
         score: `score(t, x)`, for one time and rows x. It must be a JAX function.
-        times: decreasing. By default those of a `NetworkScore`, or else `time_grid()`.
+        times: decreasing. By default those of a `NetworkScore`, or else they follow the scale
+            of the score's data. Others are added before and between them where that is needed.
         d: the dimension, if the score has no attribute `d`.
+
+    Times that cannot serve the data raise `ValueError`. Under a transformation they give NaN.
     """
     if not callable(score) or hasattr(score, "t"):
         raise ValueError("score must be a function of (t, x); put networks in a NetworkScore")
     if (d := getattr(score, "d", None) if d is None else d) is None:
         raise ValueError("d is needed, because this score does not know its dimension")
     count, d = whole_number("count", count), whole_number("d", d)
-    grid = check(t=getattr(score, "times", time_grid()) if times is None else times)["t"]
-    if grid.ndim != 1 or len(grid) < 2 or not (is_traced(grid) or (np.diff(grid) < 0).all()):
-        raise ValueError("times must be a strictly decreasing list of two or more")
     require_memory(24.0 * count * d, f"{count:,} samples")
-    return _generate(score, count, d, as_stream(key), grid)
+    grid = _choose_grid(score, d, times)
+    for message, is_present in grid.faults.items():
+        if not is_traced(is_present) and is_present:
+            raise ValueError(message)
+    frozen = _freeze(score, even_size(count, _AT_ONCE), d)
+    samples = _generate(frozen, count, d, as_stream(key), grid)
+    if not is_traced(samples) and not np.isfinite(samples).all():
+        raise ValueError("the score is not finite on the way of some samples")
+    return samples
 
 
-@eqx.filter_jit
-def _generate(score: Score, count: int, d: int, stream: Stream, times: Array) -> Array:
-    """An exponential integrator of second order in ℓ = log(a/√h).
+def _freeze(score: Score, count: int, d: int) -> Score:
+    """The score as it is now, for `count` rows."""
 
-    The reverse equation is linear in x but for the denoised estimate (x + h·score)/a. Each step
-    solves it exactly with that estimate held at the step's middle, extrapolated from the last two.
-    """
-    a, h = jnp.exp(-times), signal_and_noise(times)[1]
-    gaps = -jnp.diff(times + jnp.log(h) / 2)
-    reach = jnp.concatenate([jnp.zeros(1), gaps[1:] / gaps[:-1] / 2])
-    renewed = -jnp.expm1(-2 * gaps)  # The share of the noise that a step replaces.
+    def checked(t: Array, x: Points) -> Points:
+        if jnp.shape(value := score(t, x)) != x.shape:
+            raise ValueError(f"the score must have x's shape {x.shape}, got {jnp.shape(value)}")
+        return value
 
-    def denoised(i: Any, x: Array) -> Array:
-        return (x + h[i] * score(times[i], x)) / a[i]
+    return freeze(checked, np.ones(()), np.zeros((count, d)))
 
-    def run(paths: Stream) -> Array:
-        def step(carry: tuple[Array, Array], i: Array) -> tuple[tuple[Array, Array], None]:
-            x, previous = carry
-            estimate = denoised(i, x)
-            x = (
-                jnp.sqrt(h[i + 1] / h[i]) * jnp.exp(-gaps[i]) * x
-                + a[i + 1] * renewed[i] * (estimate + reach[i] * (estimate - previous))
-                + jnp.sqrt(h[i + 1] * renewed[i]) * paths.child(i + 1).normal(d)
-            )
-            return (x, estimate), None
 
-        start = paths.child(0).normal(d)
-        (x, _), _ = jax.lax.scan(step, (start, start), jnp.arange(len(gaps)))
-        return denoised(-1, x)
+def _choose_grid(score: Score, d: int, times: ArrayLike | None) -> Grid:
+    if isinstance(score, NetworkScore):
+        given = _decreasing(score.times if times is None else times)
+        score.check_times(given)
+        return grid_for_networks(score.times, given)
+    given = None if times is None else _decreasing(times)
+    return grid_for_score(_freeze(score, PILOT_PATHS, d), d, given)
+
+
+def _decreasing(times: ArrayLike) -> Times:
+    t = check(t=times)["t"]
+    if t.ndim != 1 or len(t) < 2 or not (is_traced(t) or (np.diff(t) <= 0).all()):
+        raise ValueError("times must be a list of two or more, strictly decreasing but for repeats")
+    return t
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _generate(score: Score, count: int, d: int, stream: Stream, grid: Grid) -> Points:
+    times = grid.times
+
+    def run(paths: Stream) -> Points:
+        def step(x: Points, i: Array) -> Points:
+            return reverse_step(score, times[i], times[i + 1], x, paths.child(i + 1))
+
+        @recomputed
+        def unless_repeated(x: Points, i: Array) -> tuple[Points, None]:
+            return jax.lax.cond(times[i] == times[i + 1], lambda x, _: x, step, x, i), None
+
+        x, _ = jax.lax.scan(unless_repeated, paths.child(0).normal(d), jnp.arange(len(times) - 1))
+        return jnp.exp(times[-1]) * expected_signal(score, times[-1], x)
 
     paths = split(stream.child(-2).child(jnp.arange(count)), even_size(count, _AT_ONCE))
-    return join(jax.lax.map(run, paths), count)
+    is_ok = (jnp.diff(times) <= 0).all() & ~jnp.array(list(grid.faults.values())).any()
+    return flag(is_ok, join(jax.lax.map(run, paths), count))
