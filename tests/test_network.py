@@ -105,7 +105,7 @@ def test_bad_arguments_are_refused(x):
         (lambda: fresh().with_weights(fresh().W), r"A must have shape \(d, p\)"),
         (lambda: fresh().loss(x, x, lam=-1.0), "lam must be in"),
         (lambda: fresh().fit(x.T, lam=1.0), r"shape \(n, 16\)"),
-        (lambda: fresh().fit(x * np.nan, lam=1.0), "x must be in"),
+        (lambda: fresh().fit(x * np.nan, lam=1.0), "is nan"),
         (lambda: fresh().fit(x, lam=[1, 2]), "lam must be one number"),
         (lambda: fresh().train(x, optax.adam, steps=1, lam=0.0), "optimiser must be"),
         (lambda: ScoreNetwork.random("relu", d=10**6, p=10**7, t=1.0, key=0), "GB of memory"),
