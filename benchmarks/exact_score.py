@@ -1,10 +1,8 @@
-"""The exact score on a (t, ψ_D) grid, against dense-grid NumPy quadrature with `brentq`."""
-
-import functools
-import time
+"""The exact score on a (t, ψ_D) grid, against dense NumPy quadrature, tabulated once per t."""
 
 import numpy as np
-from scipy.optimize import brentq
+from numpy.polynomial import Chebyshev
+from numpy.polynomial.chebyshev import chebpts1
 
 from .harness import isolated, report, timed
 
@@ -13,7 +11,7 @@ POWER = 0.05  # Of the paper's quadratic fold.
 # The peer's grids: reach in standard deviations, and steps in units of each integrand's width.
 # They are about the coarsest that give E* to 1e-7 on this fold.
 REACH, V_STEP, U_STEP, Y_STEP = 6.0, 0.13, 1.0, 0.7
-SCAN_STEP = 1.0  # In −log(1 − q).
+FEWEST_NODES, NODES_PER_DEPTH = 4, 2.5  # Of the table in depth = −log(1 − q).
 
 
 def fold(u: np.ndarray) -> np.ndarray:
@@ -50,10 +48,9 @@ class DenseChannel:
         self.signal = self.gain * fold(self.u)
         y, self.y_step = spaced(self.signal.min() - REACH, self.signal.max() + REACH, Y_STEP)
         self.likelihood = bell(y - self.signal[:, None])
-        self.averages = functools.cache(self._averages)
 
-    def _averages(self, depth: float) -> tuple[float, float, float]:
-        """E[E[w | Y, V]²], E* and Ψ + ½ log h at q = 1 − exp(−depth)."""
+    def averages(self, depth: float) -> tuple[float, float]:
+        """E[E[w | Y, V]²] and E* at q = 1 − exp(−depth)."""
         centres, spread = np.sqrt(-np.expm1(-depth)) * self.v[:, None], np.exp(-depth / 2)
         ratio = spread * self.gain * STEEPEST
         w, w_step = spaced(-REACH, REACH, U_STEP / np.hypot(1, ratio))
@@ -76,27 +73,26 @@ class DenseChannel:
             moments = rows @ likelihood
         density = moments[:, 0] + 1e-300
         noise = moments[:, 2] - y * density  # E* = 1 − E[E[Z | Y, V]²]
-        terms = moments[:, 1] ** 2 / density, noise**2 / density, density * np.log(density)
-        explained, seen, evidence = (y_step * self.v_weights @ term.sum(1) for term in terms)
-        return explained, 1 - seen, evidence
+        terms = moments[:, 1] ** 2 / density, noise**2 / density
+        explained, seen = (y_step * self.v_weights @ term.sum(1) for term in terms)
+        return explained, 1 - seen
 
-    def exact_test(self, psi_D: float) -> float:
-        """E* at the highest maximum. The scan's values are cached, so all ψ_D share them."""
-
-        def ascent(depth: float) -> float:
-            return self.averages(depth)[0] + psi_D * np.expm1(-depth)
-
-        def height(depth: float) -> float:
-            return self.averages(depth)[2] - psi_D * (np.expm1(-depth) + depth) / 2
-
-        deepest = np.log1p((1 + POWER) * self.gain**2 / psi_D)
-        scan = SCAN_STEP * np.arange(int(deepest / SCAN_STEP) + 2)
-        peaks = [
-            brentq(ascent, left, right, xtol=1e-7)
-            for left, right in zip(scan[:-1], scan[1:], strict=True)
-            if ascent(left) > 0 >= ascent(right)
-        ]
-        return self.averages(max(peaks, key=height))[1]
+    def exact_test(self, psi_D: np.ndarray) -> np.ndarray:
+        """E* at the highest maximum, for every ψ_D, from one interpolated table."""
+        deepest = np.log1p((1 + POWER) * self.gain**2 / psi_D.min())
+        nodes = deepest * (1 + chebpts1(FEWEST_NODES + int(NODES_PER_DEPTH * deepest))) / 2
+        explained, test = (
+            Chebyshev.fit(nodes, column, len(nodes) - 1, domain=(0, deepest))
+            for column in zip(*map(self.averages, nodes), strict=True)
+        )
+        # The slope of 2ψ_D·f in the depth is explained − ψ_D·q. Scan f, then polish by Newton.
+        scan, slope = np.linspace(0, deepest, 200), explained.deriv()
+        heights = explained.integ()(scan) - psi_D[:, None] * (np.expm1(-scan) + scan)
+        depth = scan[heights.argmax(1)]
+        for _ in range(3):
+            ascent = explained(depth) + psi_D * np.expm1(-depth)
+            depth -= ascent / (slope(depth) - psi_D * np.exp(-depth))
+        return test(depth)
 
 
 def axes(size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -105,9 +101,8 @@ def axes(size: int) -> tuple[np.ndarray, np.ndarray]:
 
 def with_numpy(size: int) -> tuple[np.ndarray, float]:
     times, ratios = axes(size)
-    start = time.perf_counter()
-    values = [list(map(DenseChannel(t).exact_test, ratios)) for t in times]
-    return np.array(values), time.perf_counter() - start
+    timing = timed(lambda: np.array([DenseChannel(t).exact_test(ratios) for t in times]), 0, 2)
+    return timing.result, timing.best
 
 
 def with_dsmjax(size: int, repeats: int) -> tuple[np.ndarray, float, float]:
@@ -122,7 +117,7 @@ def with_dsmjax(size: int, repeats: int) -> tuple[np.ndarray, float, float]:
 def main(quick: bool) -> None:
     size, large = (4, 8) if quick else (30, 100)
     (theirs, their_seconds), their_memory = isolated(with_numpy, size)
-    rows = [("NumPy and brentq", size, their_seconds, 0.0, their_memory, "", "")]
+    rows = [("NumPy table", size, their_seconds, 0.0, their_memory, "", "")]
     for count, repeats in (size, 3), (large, 1):
         (ours, seconds, compiling), memory = isolated(with_dsmjax, count, repeats)
         if not np.isfinite(ours).all():

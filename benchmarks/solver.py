@@ -1,11 +1,10 @@
-"""Learning curves on random grids over the supported range, against three peers."""
+"""Learning curves at random points of the supported range: each interface against each peer."""
 
 import functools
 import importlib
 import math
-import pkgutil
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,100 +18,172 @@ RANGES = {
     "lam": (1e-10, 100),
 }
 GRIDS = [(1, 1, 1, 1, 1), (5, 2, 5, 10, 2), (10, 10, 20, 50, 10)]
-PEERS = {
-    "Numba": "numba_loop:grid_errors",
-    "optimistix": "optimistix_newton:grid_errors",
-    "SciPy": "scipy_root:grid_errors",
-}
+SCATTERED = [10**3, 10**6]
+INTERFACES = ("jit", "plain call", "sweep", "sweep, four outputs")
+GRADIENTS = ("jit(grad)", "jit(vmap(grad))")
+PEERS = {"Numba": "numba_loop", "optimistix": "optimistix_newton", "SciPy": "scipy_root"}
 WRONG = 1e-6  # Relative error of the test or the train error.
-_CHECKED = 200  # Points per grid that are compared with 80-digit values.
+_CHECKED = 200  # Points per case that are compared with 80-digit values.
+_MOST_FOR_SCIPY = 10_000  # It would take a minute for 10⁶ points.
 
-Axes = dict[str, np.ndarray]
+Numbers = dict[str, np.ndarray]
 
 
-def random_axes(sizes: tuple[int, ...], seed: int = 2603) -> Axes:
+def _log_uniform(sizes: tuple[int, ...], seed: int = 2603) -> Numbers:
     rng = np.random.default_rng(seed)
     return {
-        name: np.sort(np.exp(rng.uniform(*np.log(ends), size)))
+        name: np.exp(rng.uniform(*np.log(ends), size))
         for (name, ends), size in zip(RANGES.items(), sizes, strict=True)
     }
 
 
-def _contender(name: str) -> Callable[[Axes], Any]:
-    """A function from axes to the test and the train errors."""
+def random_axes(sizes: tuple[int, ...], seed: int = 2603) -> Numbers:
+    return {name: np.sort(axis) for name, axis in _log_uniform(sizes, seed).items()}
+
+
+class Sample(NamedTuple):
+    """The points of an outer product of `numbers`, or of their rows."""
+
+    numbers: Numbers
+    is_grid: bool
+
+    @property
+    def size(self) -> int:
+        return (
+            math.prod(map(len, self.numbers.values())) if self.is_grid else len(self.numbers["t"])
+        )
+
+    def broadcastable(self) -> Numbers:
+        arrays = self.numbers.values()
+        return dict(zip(self.numbers, np.ix_(*arrays) if self.is_grid else arrays, strict=True))
+
+    def at(self, indices: np.ndarray) -> "Sample":
+        arrays = np.broadcast_arrays(*self.broadcastable().values())
+        return Sample(
+            dict(zip(self.numbers, (x.flat[indices] for x in arrays), strict=True)), False
+        )
+
+    def shuffled_indices(self) -> np.ndarray:
+        return np.random.default_rng(0).permutation(self.size)
+
+
+class Measurement(NamedTuple):
+    rate: float  # Points per second.
+    compile: float
+    nan_share: float
+    checked: np.ndarray  # The values at the first of the shuffled indices.
+
+
+def _contender(name: str) -> Callable[[Sample], Any]:
+    """A function to the test and the train errors, or to the gradient of the test error."""
     if name in PEERS:
-        return pkgutil.resolve_name(f"{__package__}.peers.{PEERS[name]}")
+        peer = importlib.import_module(f".peers.{PEERS[name]}", __package__)
+        return lambda x: (peer.grid_errors if x.is_grid else peer.scattered_errors)(x.numbers)
 
     import jax
+    import jax.numpy as jnp
 
     import dsmjax as dj
 
-    def by_sweep(axes: Axes, outputs: Any = None) -> Any:
-        result = dj.sweep(dj.HiddenManifold(1.0), "relu", outputs=outputs, progress=False, **axes)
-        return result.test.values, result.train.values
-
-    def by_call(numbers: Axes) -> Any:
+    def errors(numbers: Any) -> Any:
+        numbers = dict(numbers)
         curve = dj.learning_curve(dj.HiddenManifold(numbers.pop("psi_D")), "relu", **numbers)
         return curve.test, curve.train
 
-    if name.startswith("dsmjax sweep"):
-        _ = dj.sweep, importlib.import_module("xarray")  # No contender's imports are timed.
-        # The peers compute the test and train errors alone. By default a sweep adds two more.
-        return by_sweep if name.endswith("default") else lambda x: by_sweep(x, ["test", "train"])
-    call = jax.jit(by_call) if name.endswith("jit") else by_call
-    return lambda axes: jax.device_get(call(dict(zip(axes, np.ix_(*axes.values()), strict=True))))
+    gradient = jax.grad(lambda numbers: errors(numbers)[0].sum())
+
+    def each_gradient(numbers: Any) -> Any:
+        columns = map(jnp.ravel, jnp.broadcast_arrays(*numbers.values()))
+        return jax.vmap(gradient)(dict(zip(numbers, columns, strict=True)))
+
+    def by_sweep(x: Sample) -> Any:
+        outputs = ["test", "train"] if name == "sweep" else None  # The peers compute only these.
+        data = dj.HiddenManifold(1.0)
+        result = dj.sweep(data, "relu", outputs=outputs, progress=False, **x.numbers)
+        return result.test.values, result.train.values
+
+    _ = dj.learning_curve  # No contender's imports are timed.
+    if name.startswith("sweep"):
+        _ = dj.sweep, importlib.import_module("xarray")
+        return by_sweep
+    traced = {"jit": errors, "jit(grad)": gradient, "jit(vmap(grad))": each_gradient}
+    call = jax.jit(traced[name]) if name in traced else errors
+    return lambda x: jax.device_get(call(x.broadcastable()))
 
 
-def _measure(name: str, axes: Axes, seconds: float) -> tuple[float, float, np.ndarray]:
-    timing = timed(functools.partial(_contender(name), axes), seconds)
-    return timing.best, timing.compile, np.reshape(timing.result, (2, -1))
+def _samples(quick: bool) -> dict[str, Sample]:
+    grids, counts = (GRIDS[1:2], SCATTERED[:1]) if quick else (GRIDS, SCATTERED)
+    samples = [Sample(random_axes(sizes), True) for sizes in grids]
+    samples += [Sample(_log_uniform((count,) * len(RANGES)), False) for count in counts]
+    return {
+        f"{x.size:,} {'on a grid' if x.is_grid else 'scattered'}" if x.size > 1 else "1 point": x
+        for x in sorted(samples, key=lambda x: x.size)
+    }
 
 
-@functools.cache
-def _exact(psi_D: float, **numbers: float) -> list[float]:
+def _measure(name: str, quick: bool) -> dict[str, Measurement]:
+    contender, measurements = _contender(name), {}
+    for case, sample in _samples(quick).items():
+        if name.startswith("sweep") and not sample.is_grid:
+            continue
+        order = sample.shuffled_indices()
+        if name == "SciPy" and sample.size > _MOST_FOR_SCIPY:
+            sample, order = sample.at(order[:_MOST_FOR_SCIPY]), np.arange(_MOST_FOR_SCIPY)
+        timing = timed(functools.partial(contender, sample), 0.1 if quick else 1.0)
+        if name in GRADIENTS:
+            values = np.concatenate([x.ravel() for x in timing.result.values()])[None]
+            checked = values[:, :0]
+        else:
+            values = np.reshape(timing.result, (2, -1))
+            checked = values[:, order[: 10 if quick else _CHECKED]]
+        nan_share = np.isnan(values).any(0).mean()
+        rate = sample.size / timing.best
+        measurements[case] = Measurement(rate, timing.compile, nan_share, checked)
+    return measurements
+
+
+def _exact(sample: Sample, count: int) -> np.ndarray:
     from tests import oracle
 
-    return list(
-        map(float, oracle.errors(oracle.manifold(psi_D), oracle.relu_kernel(), **numbers)[:2])
-    )
+    def errors(psi_D: float, **numbers: float) -> Any:
+        return oracle.errors(oracle.manifold(psi_D), oracle.relu_kernel(), **numbers)[:2]
+
+    columns = sample.at(sample.shuffled_indices()[:count]).numbers
+    points = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    return np.array([errors(**point) for point in points], float).T
 
 
-def _relative_errors(axes: Axes, found: np.ndarray, count: int) -> np.ndarray:
-    shape = tuple(map(len, axes.values()))
-    chosen = np.random.default_rng(0).permutation(math.prod(shape))[:count]
-    exact = [
-        _exact(**{name: axes[name][i] for name, i in zip(axes, index, strict=True)})
-        for index in zip(*np.unravel_index(chosen, shape), strict=True)
+def _quality(found: dict[str, Measurement], exact: dict[str, np.ndarray]) -> dict[str, Any]:
+    errors = [
+        abs(x.checked / exact[case] - 1).max(0) for case, x in found.items() if x.checked.size
     ]
-    return np.abs(found[:, chosen].T / exact - 1).max(1)
+    errors = np.concatenate(errors) if errors else None
+    return {
+        "compile, s": max(x.compile for x in found.values()),
+        "NaN": f"{max(x.nan_share for x in found.values()):.2%}",
+        "wrong": "" if errors is None else f"{np.mean(~(errors < WRONG)):.1%}",
+        "worst error": "" if errors is None else f"{np.nanmax(errors):.0e}",
+    }
 
 
 def main(quick: bool) -> None:
-    for sizes in GRIDS[1:2] if quick else GRIDS:
-        rows, ours = [], None
-        for name in ("dsmjax sweep", "dsmjax sweep, default", "dsmjax call", "dsmjax jit", *PEERS):
-            axes = random_axes(sizes)
-            if name == "SciPy":  # It would take minutes, so it gets a few whole (ψp, λ) planes.
-                axes |= {
-                    n: axes[n][1::5][: 1 + (n != "psi_D")]
-                    for n in list(axes)[:3]
-                    if sizes == GRIDS[2]
-                }
-            (best, compiling, found), peak = isolated(_measure, name, axes, 0.2 if quick else 4.0)
-            errors = _relative_errors(axes, found, 10 if quick else _CHECKED)
-            rate = found.shape[1] / best
-            ours = ours or rate
-            rows.append(
-                {
-                    "": name,
-                    "points run": found.shape[1],
-                    "points/s": rate,
-                    "sweep is faster by": ours / rate,
-                    "compile, s": compiling,
-                    "peak MB": peak,
-                    "NaN": f"{np.isnan(found).any(0).mean():.2%}",
-                    "wrong": f"{np.mean(~(errors < WRONG)):.1%}",
-                    "worst error": f"{np.nanmax(errors):.0e}",
-                }
-            )
-        report(f"Learning curves at {math.prod(sizes):,} points", rows)
+    samples, found, peaks = _samples(quick), {}, {}
+    for name in (*INTERFACES, *PEERS, *GRADIENTS):
+        found[name], peaks[name] = isolated(_measure, name, quick)
+    exact = {case: _exact(x, 10 if quick else _CHECKED) for case, x in samples.items()}
+
+    def rates(name: str, peer: str | None = None) -> dict[str, Any]:
+        return dict.fromkeys(samples, "") | {
+            case: x.rate / (found[peer][case].rate if peer else 1)
+            for case, x in found[name].items()
+        }
+
+    report("Learning curves: points per second", [{"": name} | rates(name) for name in found])
+    report(
+        "How many times faster dsmjax is",
+        [{"than": peer, "by": name} | rates(name, peer) for peer in PEERS for name in INTERFACES],
+    )
+    report(
+        "Over all those points",
+        [{"": name, "peak MB": peaks[name]} | _quality(found[name], exact) for name in found],
+    )

@@ -6,32 +6,14 @@ from collections.abc import Mapping
 import numba
 import numpy as np
 
-from .paper import MU2, Setting, first_guess, levels
+from .paper import MU2, Setting, averages, first_guess, levels
 
 _compile = numba.njit(fastmath=True, error_model="numpy", inline="always")
-_first_guess = _compile(first_guess)
+_averages, _first_guess, _levels = map(_compile, (averages, first_guess, levels))
 
 
 @_compile
-def _averages(alpha: float, beta: float, psi_D: float) -> tuple[float, ...]:
-    """⟨G⟩, ⟨cG⟩, ⟨G²⟩, ⟨cG²⟩ and ⟨c²G²⟩, for G = 1/(αc + β)."""
-    b = beta + alpha * (1 / psi_D - 1)
-    root = math.sqrt(b * b + 4 * alpha * beta)
-    r = 2 * beta / (b + root)
-    G = 1 / (alpha * r + beta)
-    by_alpha, by_beta = -r * (r + 1 / psi_D - 1) / root, (1 - r) / root
-    GG = G * G
-    return (
-        G,
-        r * G,
-        GG * (1 + alpha * by_beta),
-        GG * (r + alpha * by_alpha),
-        GG * (r * r - beta * by_alpha),
-    )
-
-
-@_compile
-def _errors(s: Setting) -> tuple[float, float]:
+def point_errors(s: Setting) -> tuple[float, float]:
     y, omega = _first_guess(s)
     S, N = s.a2 * MU2, s.h * MU2
     length = 1.0
@@ -74,7 +56,7 @@ def _on_grid(per_t: np.ndarray, axes: tuple[np.ndarray, ...], out: np.ndarray) -
         for p in range(len(psi_p)):
             for r in range(len(lam)):
                 setting = Setting(a2, h, v2, s2, psi_D[j], psi_n[k], psi_p[p], lam[r])
-                out[0, row, p, r], out[1, row, p, r] = _errors(setting)
+                out[0, row, p, r], out[1, row, p, r] = point_errors(setting)
 
 
 def grid_errors(axes: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -84,3 +66,18 @@ def grid_errors(axes: Mapping[str, np.ndarray]) -> np.ndarray:
     with numba.parallel_chunksize(4):  # Shares the rows out as they finish, to balance the cores.
         _on_grid(np.stack(levels(t, np), 1), tuple(others), out)
     return out.reshape(2, -1)
+
+
+@numba.njit(parallel=True, fastmath=True, error_model="numpy")
+def _at_points(columns: tuple[np.ndarray, ...], out: np.ndarray) -> None:
+    t, psi_D, psi_n, psi_p, lam = columns
+    for i in numba.prange(len(t)):
+        a2, h, v2, s2 = _levels(t[i], math)
+        setting = Setting(a2, h, v2, s2, psi_D[i], psi_n[i], psi_p[i], lam[i])
+        out[0, i], out[1, i] = point_errors(setting)
+
+
+def scattered_errors(columns: Mapping[str, np.ndarray]) -> np.ndarray:
+    out = np.empty((2, len(columns["t"])))
+    _at_points(tuple(columns.values()), out)
+    return out

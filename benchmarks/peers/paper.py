@@ -1,4 +1,4 @@
-"""The paper's four ζ-equations for ReLU on a linear manifold, in NumPy, JAX or plain floats."""
+"""What the peers share: the pieces of the convex form, for ReLU on a linear manifold."""
 
 import math
 from typing import Any, NamedTuple
@@ -26,24 +26,21 @@ def levels(t: Any, xp: Any = math) -> tuple[Any, Any, Any, Any]:
     return a2, h, v2, s2
 
 
-def ratios(zeta: Any, q: Any, z: Any, s: Setting) -> tuple[list[Any], Any]:
-    """The equations as ratios that must be 1, and 𝒦.
-
-    The first two are differences of the paper's, which removes their cancellation. In the logs
-    of ζ and of these ratios, the only root is the physical one.
-    """
-    z1, z2, z3, z4 = zeta
-    chi = 1 + s.a2 * MU2 * z1 + s.v2 * z2
-    k1, k2, k3 = s.a2 * (MU2 / chi + q), s.h * (MU2 + q), s.s2 + s.v2 / chi - z
-    omega, K = k3 * (1 + z3) / s.psi_p, s.psi_D * z4 / k1
-    signal, latent = s.psi_n * k1 * z1, s.psi_D * z4 / (1 + z4)
-    linear = signal + k2 * K
-    return [
-        signal / latent,
-        s.psi_p * z3 / (1 + z3) / linear,
-        (linear + k3 * s.psi_n * z2) / s.psi_p,
-        latent + K * (k2 + omega),
-    ], K
+def averages(alpha: float, beta: float, psi_D: float) -> tuple[float, ...]:
+    """⟨G⟩, ⟨cG⟩, ⟨G²⟩, ⟨cG²⟩ and ⟨c²G²⟩, for G = 1/(αc + β)."""
+    b = beta + alpha * (1 / psi_D - 1)
+    root = math.sqrt(b * b + 4 * alpha * beta)
+    r = 2 * beta / (b + root)
+    G = 1 / (alpha * r + beta)
+    by_alpha, by_beta = -r * (r + 1 / psi_D - 1) / root, (1 - r) / root
+    GG = G * G
+    return (
+        G,
+        r * G,
+        GG * (1 + alpha * by_beta),
+        GG * (r + alpha * by_alpha),
+        GG * (r * r - beta * by_alpha),
+    )
 
 
 def first_guess(s: Setting) -> tuple[Any, Any]:
@@ -55,17 +52,6 @@ def first_guess(s: Setting) -> tuple[Any, Any]:
     wide = abs(b) + (b * b + c) ** 0.5
     omega = ((b > 0) * wide + (b <= 0) * c / wide) / (2 * s.psi_p)
     return omega / (omega + signal / s.psi_n), omega
-
-
-def first_zeta(s: Setting) -> list[Any]:
-    y, omega = first_guess(s)
-    alpha, beta = s.a2 * MU2 * y, omega + s.h * MU2
-    b = beta + alpha * (1 / s.psi_D - 1)
-    r = 2 * beta / (b + (b * b + 4 * alpha * beta) ** 0.5)
-    K = 1 / (alpha * r + beta)
-    linear = (alpha * r + s.h * MU2) * K
-    zeta3 = linear * omega / (s.s2 + s.v2 * y + s.lam)
-    return [r * K / s.psi_n, 1 / (omega * s.psi_n), zeta3, K * alpha / s.psi_D]
 
 
 def errors(K: Any, dK_dq: Any, dK_dz: Any, s: Setting) -> tuple[Any, Any]:

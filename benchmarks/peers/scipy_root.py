@@ -1,4 +1,4 @@
-"""A warm-started `scipy.optimize.root` loop, with finite differences for 𝒦's derivatives."""
+"""A `scipy.optimize.root` loop on the convex two-unknown form, with exact derivatives."""
 
 import itertools
 import math
@@ -7,56 +7,55 @@ from collections.abc import Mapping
 import numpy as np
 import scipy.optimize
 
-from .paper import Setting, errors, first_zeta, levels, ratios
+from .paper import MU2, Setting, averages, errors, first_guess, levels
 
 
-class Solver:
-    """Solves one point at a time, starting from the last root."""
+def _equations(logs: np.ndarray, s: Setting) -> tuple[list[float], list[list[float]]]:
+    """The logs of two ratios that must be 1, and their Jacobian in log y and log g."""
+    y, g = map(math.exp, logs.tolist())
+    alpha, floor = s.a2 * MU2 * y, s.h * MU2
+    G, cG, GG, cGG, ccGG = averages(alpha, 1 / g + floor, s.psi_D)
+    signal, ridge = alpha * cG + s.v2 * y * g, (s.s2 + s.lam) * g
+    samples, features = s.psi_n * y + signal, signal + floor * G + ridge
+    mixed = alpha * cGG / g + s.v2 * y * g
+    return [math.log(samples / s.psi_n), math.log(features / s.psi_p)], [
+        [1 - alpha * alpha * ccGG / samples, mixed / samples],
+        [mixed / features, (mixed + floor * GG / g + ridge) / features],
+    ]
 
-    def __init__(self) -> None:
-        self._last = None
 
-    def errors(
-        self, t: float, psi_D: float, psi_n: float, psi_p: float, lam: float
-    ) -> tuple[float, float]:
-        """The test and train errors."""
-        s = Setting(*levels(t), psi_D, psi_n, psi_p, lam)
-        root = self._root(self._last, 0, -lam, s)
-        if root is None:
-            root = self._root(np.log(first_zeta(s)), 0, -lam, s)
-        self._last = root
-
-        def K(q: float, z: float) -> float:
-            moved = root if (q, z) == (0, -lam) else self._root(root, q, z, s)
-            return math.nan if moved is None else ratios(np.exp(moved).tolist(), q, z, s)[1]
-
-        if root is None:
-            return math.nan, math.nan
-        # Steps on the scale of the terms that q and z are added to.
-        zeta = np.exp(root)
-        y = 1 / (1 + s.a2 * zeta[0] + s.v2 * zeta[1])
-        dq, dz = 1e-5 * y, 1e-5 * (s.s2 + lam)
-        dK_dq = (K(dq, -lam) - K(-dq, -lam)) / (2 * dq)
-        dK_dz = (K(0, dz - lam) - K(0, -dz - lam)) / (2 * dz)
-        return errors(K(0, -lam), dK_dq, dK_dz, s)
-
-    @staticmethod
-    def _root(start: np.ndarray | None, q: float, z: float, s: Setting) -> np.ndarray | None:
-        def residual(logs: np.ndarray) -> list[float]:
-            zeta = map(math.exp, logs.tolist())
-            return [math.log(ratio) for ratio in ratios(zeta, q, z, s)[0]]
-
-        if start is None:
-            return None
-        try:
-            found = scipy.optimize.root(residual, start, tol=1e-13)
-        except (ArithmeticError, ValueError):
-            return None
-        return found.x if np.abs(found.fun).max() < 1e-11 else None
+def point_errors(s: Setting) -> tuple[float, float]:
+    """The test and train errors: one solve, and the implicit function theorem."""
+    y, omega = first_guess(s)
+    try:
+        start = math.log(y), -math.log(omega)
+        found = scipy.optimize.root(_equations, start, args=(s,), jac=True, tol=1e-10)
+    except (ArithmeticError, ValueError):
+        return math.nan, math.nan
+    residual, ((a, b), (c, d)) = _equations(found.x, s)
+    if not max(map(abs, residual)) < 1e-9:
+        return math.nan, math.nan
+    y, g = map(math.exp, found.x.tolist())
+    alpha = s.a2 * MU2 * y
+    G, _, GG, cGG, ccGG = averages(alpha, 1 / g + s.h * MU2, s.psi_D)
+    # 𝒦 = ⟨G⟩ changes by −u and −w per unit that q or z adds to the two ratios' numerators.
+    K_y, K_g, determinant = -alpha * cGG, GG / g, a * d - b * c
+    u, w = (
+        (d * K_y - c * K_g) / (determinant * s.psi_n),
+        (a * K_g - b * K_y) / (determinant * s.psi_p),
+    )
+    direct = s.a2 * cGG + s.h * GG
+    dK_dq = u * alpha * (s.a2 * ccGG + s.h * cGG) - direct * (1 + w / g)
+    return errors(G, dK_dq, w * g, s)
 
 
 def grid_errors(axes: Mapping[str, np.ndarray]) -> np.ndarray:
     """Test and train errors on the outer product of t, psi_D, psi_n, psi_p and lam: (2, points)."""
-    solver = Solver()
-    points = itertools.product(*(axis.tolist() for axis in axes.values()))
-    return np.array([solver.errors(*point) for point in points]).T
+    t, *others = (axis.tolist() for axis in axes.values())
+    points = itertools.product(map(levels, t), *others)
+    return np.array([point_errors(Setting(*per_t, *rest)) for per_t, *rest in points]).T
+
+
+def scattered_errors(columns: Mapping[str, np.ndarray]) -> np.ndarray:
+    points = np.stack(list(columns.values()), 1).tolist()
+    return np.array([point_errors(Setting(*levels(t), *rest)) for t, *rest in points]).T
