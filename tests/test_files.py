@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
+from matplotlib.figure import Figure
 
 import dsmjax as dj
 
@@ -69,6 +70,7 @@ def test_a_prediction_of_format_1_still_opens_whole():
     xr.testing.assert_identical(saved, xr.load_dataset(SAVED / "prediction-format-1.nc"))
     assert saved.attrs["rows_shape"].tolist() == [200, 4] and saved.attrs["t"] == 0.1
     assert saved.gap.notnull().any() and saved.varied.values.tolist() == ["n", "p"]
+    assert dj.plot_prediction(saved, figure=Figure()).axes[0].lines
 
 
 def as_early_file(result):

@@ -70,7 +70,8 @@ def _draw_column(axes: list[Axes], curve: xr.Dataset, varied: str, fixed: str) -
     for ax in axes:
         ax.axvline(curve.attrs[f"fixed_{varied}"], color="0.85", linewidth=1, zorder=0)
     stop.set(xscale="log", xlabel=f"{_COUNTED[varied]} ${varied}$")
-    ratios = errors.secondary_xaxis("top", (lambda count: count / d, lambda ratio: ratio * d))  # pyright: ignore[reportOperatorIssue]
+    per_dimension = (lambda count: count / d, lambda ratio: ratio * d)  # pyright: ignore[reportOperatorIssue]
+    ratios = errors.secondary_xaxis("top", functions=per_dimension)
     ratios.set_xlabel(LABELS[f"psi_{varied}"])
     errors.set_title(f"With {curve.attrs[f'fixed_{fixed}']:,} {_COUNTED[fixed]}")
 
