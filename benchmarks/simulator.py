@@ -142,7 +142,7 @@ def _problem(activation: str, t: float, d: int, p: int, tolerance: float = TOLER
 
 def _time_simulator(activation: str, t: float, d: int, psi_p: Any, options: dict[str, Any]) -> Any:
     def run() -> np.ndarray:
-        at = {"t": t, "psi_n": PSI_N, "psi_p": psi_p, "lam": LAM}
+        at = {"t": t, "psi_n": PSI_N, "psi_p": psi_p, "lam": LAM, "progress": False}
         result = simulate(dj.HiddenManifold(PSI_D), activation, d=d, key=0, **at, **options)
         return np.stack([result.test[0], result.train[0]], axis=-1)
 
@@ -216,9 +216,8 @@ def main(quick: bool) -> None:
     if quick:
         return
     for title, size, options in (
-        ("dtype mixed", d, {"dtype": "mixed"}),
         ("dtype float32", d, {"dtype": "float32"}),
-        ("float64", 400, {"seeds": 1}),
+        ("the defaults", 400, {"seeds": 1}),
     ):
         report(
             f"Simulator at ψp = 20, d = {size}, with {title}, {where}",

@@ -5,18 +5,23 @@ import math
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.linalg
+from support import log_uniform
 
 import dsmjax as dj
+from dsmjax.execution import progress
 from dsmjax.generation.network import ScoreNetwork
 from dsmjax.simulation import jobs
 from dsmjax.simulation.draws import draw
+from dsmjax.simulation.planning import plan
 from dsmjax.simulation.planning.memory import bytes_per_seed
+from dsmjax.simulation.planning.request import make_request
 from dsmjax.simulation.simulate import check_simulation, simulate
 from dsmjax.simulation.spectrum import simulate_spectrum
 
@@ -106,16 +111,12 @@ def test_a_seed_does_not_depend_on_the_rest_of_the_call(m):
     assert not np.isin(run(m=m, key=8).test, alone.test).any()
 
 
-@pytest.mark.slow
-def test_a_seed_does_not_depend_on_the_device_count():
-    script = f"""
-import jax, dsmjax as dj
-assert jax.device_count() == 2
-print(dj.simulate(dj.HiddenManifold(0.5), "relu", key=7, **{AT}).test.tolist())
-"""
-    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
-    output = subprocess.check_output([sys.executable, "-c", script], env=environment)
-    np.testing.assert_allclose(json.loads(output), run().test, rtol=1e-10)
+@pytest.mark.parametrize("case", ["plain", pytest.param("transformed", marks=pytest.mark.slow)])
+def test_seeds_run_on_the_callers_devices_with_the_same_result(case):
+    script = Path(__file__).with_name("on_four_devices.py")
+    arguments = map(json.dumps, (AT, run().test.tolist(), case))
+    environment = os.environ | {"JAX_PLATFORMS": "cpu"}
+    subprocess.run([sys.executable, script, *arguments], env=environment, check=True)
 
 
 def test_a_curve_in_lam_matches_single_fits():
@@ -127,9 +128,9 @@ def test_a_curve_in_lam_matches_single_fits():
 
 def test_a_repeated_call_is_not_traced_again():
     run()
-    compiled = jobs._run_job._cache_size()
-    run(dj.HiddenManifold(0.25), key=1, t=0.11, lam=0.5)
-    assert jobs._run_job._cache_size() == compiled
+    compiled = jobs._run_seeds._cache_size()
+    run(dj.HiddenManifold(0.25), key=1, t=np.array([0.11, 0.12]), lam=0.5)
+    assert jobs._run_seeds._cache_size() == compiled
 
 
 @pytest.mark.slow
@@ -149,10 +150,42 @@ def test_a_raw_scale_rescales_the_ridge():
     np.testing.assert_allclose(errors(raw), errors(run(lam=1e-3 / (0.5 - 0.5 / math.pi))), 1e-10)
 
 
-def test_reduced_precision_stays_close():
-    double = errors(run(**LARGE))
-    assert 1e-12 < np.abs(errors(run(dtype="mixed", **LARGE)) / double - 1).max() < 1e-6
-    np.testing.assert_allclose(errors(run(dtype="float32", **LARGE)), double, rtol=1e-4)
+def spy_on_calls(monkeypatch):
+    """A list that gains the static and the other arguments of each compiled call."""
+    calls, jitted = [], jobs._run_seeds
+    monkeypatch.setattr(jobs, "_run_seeds", lambda *x: calls.append(x) or jitted(*x))
+    return calls
+
+
+def test_float32_is_kept_only_where_it_changes_nothing_that_matters(monkeypatch):
+    """At the second point one sample leaves U nearly singular."""
+    at = LARGE | {"psi_n": np.array([2, 1 / 64]), "lam": np.array([1e-4, 1e-9])}
+    calls = spy_on_calls(monkeypatch)
+    default = errors(run(**at))
+    assert [(int(x[4].n), x[1].terms.noise_dtype.itemsize) for x in calls] == [
+        (1, 4),
+        (1, 8),
+        (128, 4),
+    ]
+    monkeypatch.setattr(plan, "_FEWEST_ROUNDED", math.inf)
+    double = errors(run(**at))
+    assert np.isfinite(double).all()
+    np.testing.assert_array_equal(default[..., 1], double[..., 1])
+    assert 1e-12 < np.abs(default[..., 0] / double[..., 0] - 1).max() < 1e-6
+    np.testing.assert_allclose(errors(run(dtype="float32", **LARGE)), double[..., 0], rtol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("activation", ["relu", "sign", "identity", "tanh"])
+def test_float32_terms_stay_within_the_tolerance_at_random_points(activation, monkeypatch):
+    ranges = {"t": (1e-6, 10), "psi_n": (0.02, 10), "lam": (1e-10, 1), "psi_D": (0.05, 1)}
+    points = log_uniform(0, 24, ranges)
+    data, at = dj.HiddenManifold(points.pop("psi_D")), LARGE | points
+    default = errors(run(data, activation, **at))
+    monkeypatch.setattr(plan, "_FEWEST_ROUNDED", math.inf)
+    double = errors(run(data, activation, **at))
+    assert np.isfinite(double).mean() > 0.8 and (default != double).mean() > 0.2
+    np.testing.assert_allclose(default, double, rtol=1e-4)
 
 
 @pytest.mark.slow
@@ -203,12 +236,34 @@ def test_a_singular_size_is_flagged_and_spares_the_smaller(tau):
 
 def test_a_long_run_in_several_calls_equals_one_call(monkeypatch):
     whole = run(t=np.array([0.1, 0.3]), seeds=5)
-    calls, jitted = [], jobs._run_job
+    calls = spy_on_calls(monkeypatch)
     monkeypatch.setattr(jobs, "_MOST_OPERATIONS", 1)
-    monkeypatch.setattr(jobs, "_run_job", lambda *x: calls.append(x[-1]) or jitted(*x))
     in_parts = run(t=np.array([0.1, 0.3]), seeds=5, batch_size=2)
-    assert [list(seeds) for seeds in calls] == [[0, 1], [2, 3], [4, 0]] * 2
+    assert [call[-1].tolist() for call in calls] == [[0, 1], [2, 3], [4, 4]] * 2
     np.testing.assert_allclose(in_parts.test, whole.test, rtol=1e-11)
+
+
+def test_small_seeds_are_batched_and_large_ones_are_not():
+    def batch(**changes):
+        at = AT | {"seeds": 100, "m": math.inf} | changes
+        return make_request(DATA, "relu", key=0, **at).jobs[0].batch_size
+
+    assert batch() > batch(psi_p=6) > batch(psi_p=100) == 1
+
+
+def test_only_a_long_run_shows_a_progress_bar(monkeypatch, capsys):
+    times = np.array([0.1, 0.11, 0.12])
+    run(t=times)
+    assert not capsys.readouterr().err
+    with monkeypatch.context() as patch:
+        patch.setattr(progress, "QUIET_SECONDS", -1)
+        run(t=times)
+        assert "3/9" in capsys.readouterr().err
+    monkeypatch.setattr(jobs, "_MOST_OPERATIONS", 1)  # Even the first seed is long.
+    run()
+    assert "0/3" in capsys.readouterr().err
+    run(progress=False)
+    assert not capsys.readouterr().err
 
 
 def test_float32_flags_a_train_error_that_it_cannot_resolve():
@@ -223,7 +278,7 @@ def test_a_series_that_cannot_converge_is_flagged():
 
 
 def test_memory_is_as_estimated_whatever_the_seeds(monkeypatch):
-    jitted, needed = jobs._run_job, []
+    jitted, needed = jobs._run_seeds, []
 
     def measure(*arguments):
         compiled = jitted.lower(*arguments).compile()
@@ -231,7 +286,7 @@ def test_memory_is_as_estimated_whatever_the_seeds(monkeypatch):
         assert needed[-1] < bytes_per_seed(arguments[1]) < 4 * needed[-1]
         return jax.tree.map(jnp.zeros_like, jitted.eval_shape(*arguments))
 
-    monkeypatch.setattr(jobs, "_run_job", measure)
+    monkeypatch.setattr(jobs, "_run_seeds", measure)
     monkeypatch.setattr(jobs, "_MOST_OPERATIONS", 1e30)  # All seeds in one call, as under jit.
     for seeds in (20, 2000):
         run(d=100, psi_n=10, psi_p=40, seeds=seeds, batch_size=1)
@@ -261,7 +316,8 @@ ROWS = dj.Dataset(np.random.default_rng(0).normal(size=(50, 16)))
         ({"seeds": [0.5]}, "list of indices"),
         ({"t": -1}, r"t must be in \(0, inf\)"),
         ({"lam": [1, 2], "t": [1, 2, 3]}, "do not broadcast"),
-        ({"dtype": "float16"}, "dtype must be"),
+        ({"dtype": "mixed"}, "dtype must be"),
+        ({"psi_p": 2048, "tau": 1.0}, "with tau, p must be at most 32,766"),
         ({"tolerance": 0}, "tolerance must be"),
         ({"batch_size": 0}, "batch_size must be"),
     ],

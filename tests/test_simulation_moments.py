@@ -18,7 +18,7 @@ from dsmjax.simulation.moments.empirical import Terms, averaged_moments
 from dsmjax.simulation.moments.expansion import expand
 from dsmjax.simulation.moments.population import gaussian_moments
 from dsmjax.simulation.moments.series import choose_cut
-from dsmjax.simulation.moments.smoothing import smoother
+from dsmjax.simulation.moments.smoothing import make_smoother
 
 
 def shifted_ramp(x):
@@ -36,7 +36,7 @@ def moments(activation, W, x, order, capacity):
 
 def _moments(activation, W, x, order, capacity):
     terms, count = Terms(capacity, np.dtype(float), np.dtype(float)), jnp.asarray(len(x))
-    table = smoother(activation, jnp.sqrt(H), W.shape[1], capacity)
+    table = make_smoother(activation, T, W.shape[1], capacity)
     lower = averaged_moments(W, lambda i: x[i], count, len(x), A, table, order, terms)[0]
     return lower._replace(U=mirror(lower.U))
 
@@ -65,7 +65,7 @@ def test_training_moments_match_monte_carlo(name):
     W, x = rng.normal(size=(12, D)) / math.sqrt(D), rng.normal(size=(5, D))
     cut = choose_cut(activation, np.array([T]), D, 1e-4)
     assert cut.converged[0]
-    U, V, _ = moments(activation, W, x, cut.order[0], int(cut.order[0]))
+    U, V, *_ = moments(activation, W, x, cut.order[0], int(cut.order[0]))
     assert_within_standard_error(U, V, activation, W, lambda k: np.tile(x, (k // 5, 1)), rng)
     assert np.linalg.eigvalsh(U)[0] > 0
 
@@ -75,7 +75,7 @@ def test_population_moments_match_monte_carlo(name):
     rng, activation = np.random.default_rng(2), standardise(ACTIVATIONS[name])
     W, M = rng.normal(size=(12, D)) / math.sqrt(D), rng.normal(size=(D, 4)) / 2
     covariance = A**2 * M @ M.T + H * np.eye(D)
-    (U, V, _), _ = jax.jit(gaussian_moments, static_argnums=4)(W, covariance, H, activation, 1e-4)
+    (U, V, *_), _ = jax.jit(gaussian_moments, static_argnums=4)(W, covariance, H, activation, 1e-4)
     U, V = np.asarray(U), np.asarray(V)
     assert_within_standard_error(U, V, activation, W, lambda k: rng.normal(size=(k, 4)) @ M.T, rng)
 
@@ -108,7 +108,8 @@ def test_interpolated_expansion_matches_adaptive_quadrature(activation, function
 
     @jax.jit
     def at(root_h, centres, norms):
-        return smoother(activation, root_h, 100, 3).at(centres, norms, 3)[0]
+        t = -jnp.log1p(-(root_h**2)) / 2
+        return make_smoother(activation, t, 100, 3).at(centres, norms, 3, float)[0]
 
     for root_h in (0.01, 0.3, 1.0):
         norms = rng.uniform(0.75, 1.25, 3)

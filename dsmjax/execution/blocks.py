@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from dsmjax.numerics.tracing import recomputed
@@ -31,32 +30,19 @@ def join(tree: Any, total: int) -> Any:
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:total], tree)
 
 
-def map_batches(function: Callable[[Any], Any], inputs: Any, most: int) -> Any:
-    """`jax.vmap(function)(inputs)`, at most `most` at a time, for a gradient too."""
+def map_blocks(function: Callable[[Any], Any], inputs: Any, most: int) -> Any:
+    """`function(inputs)`, at most `most` along the first axis at a time, for a gradient too."""
     total = len(jax.tree.leaves(inputs)[0])
-    size = even_size(total, most)
-    if size == 1:
+    if total <= most:
+        return function(inputs)
+    return join(jax.lax.map(recomputed(function), split(inputs, even_size(total, most))), total)
+
+
+def map_batches(function: Callable[[Any], Any], inputs: Any, most: int) -> Any:
+    """`map_blocks` of `jax.vmap(function)`."""
+    if min(most, len(jax.tree.leaves(inputs)[0])) == 1:
         return jax.lax.map(recomputed(function), inputs)
-    return join(jax.lax.map(recomputed(jax.vmap(function)), split(inputs, size)), total)
-
-
-def map_on_devices(function: Callable[..., Any], shared: Any, inputs: Any, most: int) -> Any:
-    """`map_batches` of `function(*shared, ·)`, with the inputs dealt out to the local devices."""
-
-    def on_one(shared: Any, inputs: Any) -> Any:
-        return map_batches(lambda x: function(*shared, x), inputs, most)
-
-    total, devices = len(jax.tree.leaves(inputs)[0]), jax.local_devices()
-    if len(devices) == 1:
-        return on_one(shared, inputs)
-    each = -(-total // len(devices))
-    dealt = jax.tree.map(lambda x: x[np.minimum(np.arange(each * len(devices)), total - 1)], inputs)
-    across, copied = jax.sharding.PartitionSpec("inputs"), jax.sharding.PartitionSpec()
-    mesh = jax.sharding.Mesh(np.array(devices), ("inputs",))
-    spread = jax.shard_map(
-        on_one, mesh=mesh, in_specs=(copied, across), out_specs=across, check_vma=False
-    )
-    return jax.tree.map(lambda x: x[:total], spread(shared, dealt))
+    return map_blocks(jax.vmap(function), inputs, most)
 
 
 def sum_chunks(function: Callable[[Array], Any], total: int, most: int) -> Any:

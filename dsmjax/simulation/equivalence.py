@@ -7,16 +7,17 @@ from jax.typing import ArrayLike
 
 from dsmjax.model.activations.nonlinearity import NonlinearityLike
 from dsmjax.model.checks import whole_number
-from dsmjax.model.data.base import AbstractData, Population, check_data
+from dsmjax.model.data.base import AbstractData, check_data
+from dsmjax.model.data.sources import AbstractSource
 from dsmjax.numerics.flags import flag
-from dsmjax.numerics.streams import Key, Stream, as_stream
+from dsmjax.numerics.streams import Key
 from dsmjax.numerics.tracing import is_traced
 from dsmjax.results import AbstractResult, first_failure
 from dsmjax.simulation.planning.request import make_request
 from dsmjax.simulation.planning.sizes import Seeds
 
 from .jobs import run_one_point
-from .trial import Layout, Model, closed_form_moments, draw_trial, held_out_moments, train_moments
+from .trial import Trial
 
 
 class Equivalence(AbstractResult):
@@ -53,8 +54,7 @@ def gaussian_equivalence(
         features: how many rows of W to compare.
         samples: the size of each of two independent sets that estimate the true moment.
     """
-    data = check_data(data)
-    stream, d = as_stream(key), data.dimension(d)
+    d = check_data(data).dimension(d)
     p, n = whole_number("features", features, 2), whole_number("samples", samples)
     if not is_traced(left := data.most_training(n)) and n > left:
         most = (data.most_training(1) + 1) // 2
@@ -62,22 +62,18 @@ def gaussian_equivalence(
             f"samples must be at most {most}, for two sets with no row in common; got {n}"
         )
     numbers = {"t": t, "psi_n": n / d, "psi_p": p / d, "m": np.inf, "lam": 0.0}
-    request = make_request(data, activation, d=d, seeds=seeds, test_samples=n, **numbers)
-    squares, status = run_one_point(_squares, request, stream)
+    request = make_request(data, activation, d=d, key=key, seeds=seeds, test_samples=n, **numbers)
+    squares, status = run_one_point(_squares, request)
     gap, size = (flag(status == 0, square) for square in squares)
     return Equivalence(squared_gap=gap, squared_size=size, status=status)
 
 
-def _squares(
-    layout: Layout, data: Population, model: Model, seed: Stream
-) -> tuple[list[Array], Array]:
-    source, trial = draw_trial(layout, data, model, seed)
-    covariance = source.equivalent_covariance
-    gaussian, gaussian_status = closed_form_moments(layout, model, trial, covariance)
-    first, first_status = train_moments(layout, model, trial)
-    second, second_status = held_out_moments(layout, model, trial)
+def _squares(trial: Trial, source: AbstractSource) -> tuple[list[Array], Array]:
+    gaussian, gaussian_status = trial.closed_form_moments(source.equivalent_covariance)
+    first, first_status = trial.train_moments()
+    second, second_status = trial.held_out_moments()
     status = first_failure(gaussian_status, first_status, second_status)
     products = (first.U - gaussian.U) * (second.U - gaussian.U), gaussian.U**2
-    off_diagonal = jnp.tri(layout.sizes[-1], k=-1, dtype=bool)
+    off_diagonal = jnp.tri(len(trial.W), k=-1, dtype=bool)
     means = [product.mean(where=off_diagonal, dtype=float) for product in products]
     return means, status.max(keepdims=True)[None]

@@ -6,15 +6,19 @@ Each function returns errors of shape (ridges, sizes), for the ascending feature
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Bool, Float
 
 from dsmjax.execution.blocks import map_batches
 from dsmjax.numerics.linalg.triangles import (
+    Lower,
+    Size,
+    eigenvectors,
     inner,
     leading_block,
     leading_cholesky,
@@ -27,12 +31,15 @@ from dsmjax.numerics.streams import Stream
 from dsmjax.simulation.moments.empirical import Moments
 
 _TIERS = 4
+MOST_EIGENVECTORS = 32_766  # LAPACK counts its workspace of 2p² numbers in 32 bits.
 
 
 class Fit(NamedTuple):
-    test: Array
-    train: Array
-    is_regular: Array
+    test: Float[Array, "ridges sizes"]
+    train: Float[Array, "ridges sizes"]
+    is_regular: Bool[Array, "ridges sizes"]
+    weight_power: Float[Array, "ridges sizes"]  # ‖B‖²/d
+    inverse_norm: Float[Array, "ridges sizes"]  # The Frobenius norm of (U + λ)⁻¹, roughly.
 
 
 def by_cholesky(train: Moments, test: Moments, sizes: tuple[int, ...], lams: Array) -> Fit:
@@ -41,14 +48,15 @@ def by_cholesky(train: Moments, test: Moments, sizes: tuple[int, ...], lams: Arr
 
     def at_ridge(lam: Array) -> Fit:
         factor, factored, forward = factorise(train, lam, sizes)
-        explained = jnp.cumsum((forward[:, :d] ** 2).sum(1))
 
         def at_size(size: Array) -> Fit:
-            B, inverse_norm = back_substitute(factor, leading_rows(forward, size), size)
+            Y = leading_rows(forward, size)
+            B, inverse_norm = back_substitute(factor, Y, size)
             # At the optimum, BᵀUB = BᵀV − λBᵀB and BᵀV = YᵀY.
-            loss = train.noise_power - (explained[size - 1] + lam * (B**2).sum()) / d
+            power = (B**2).sum() / d
+            loss = train.noise_power - ((Y[:, :d] ** 2).sum() / d + lam * power)
             regular = (size <= factored) & is_regular(train.U, size, inverse_norm)
-            return Fit(test.loss(B, size), loss, regular)
+            return Fit(test.loss(B, size), loss, regular, power, inverse_norm)
 
         return map_batches(at_size, np.array(sizes), 1)
 
@@ -69,7 +77,7 @@ def back_substitute(factor: Array, forward: Array, size: Array) -> tuple[Array, 
     return solved[:, :-1], jnp.linalg.norm(jax.lax.stop_gradient(solved[:, -1]))
 
 
-def is_regular(U: Array, size: Any, inverse_norm: Array) -> Array:
+def is_regular(U: Lower, size: Size, inverse_norm: Array) -> Array:
     """Whether the rounding of U changes B by less than about 1%."""
     typical_entry = jnp.where(jnp.arange(len(U)) < size, jnp.diagonal(U), 0).sum() / size
     return jnp.finfo(U.dtype).eps * typical_entry * inverse_norm < 1e-2
@@ -81,24 +89,25 @@ def by_eigenvectors(
     """One decomposition per size serves every pair of λ and τ."""
     d = train.V.shape[1]
 
-    def at_size(room: int, size: Array) -> Fit:
-        (U, V, _), (test_U, test_V, _) = train.leading(room), test.leading(room)
+    def at_size(padded: int, size: Array) -> Fit:
+        (U, V, *_), (test_U, test_V, *_) = train.leading(padded), test.leading(padded)
         # The filler's eigenvalues are distinct, for derivatives, and negative, so they come first.
-        filler = -jax.lax.stop_gradient(U[0, 0]) * np.linspace(1, 2, room)
-        values, vectors = jnp.linalg.eigh(
-            mirror(leading_block(U, size, filler)), symmetrize_input=False
-        )
+        filler = -jax.lax.stop_gradient(U[0, 0]) * np.linspace(1, 2, padded)
+        values, vectors = eigenvectors(leading_block(U, size, filler))
         Y = vectors.T @ V
         overlaps = (Y * (vectors.T @ test_V)).sum(1)
         rows = vectors.T.astype(test_U.dtype)
         couplings = inner(inner(rows, mirror(test_U)), rows) * inner(Y, Y)
 
         def at_ridge(ridge: tuple[Array, Array]) -> Fit:
-            gains = jnp.where(jnp.arange(room) < room - size, 0, _flow_gains(values, *ridge))
+            gains = jnp.where(jnp.arange(padded) < padded - size, 0, _flow_gains(values, *ridge))
+            inverse_norm = jnp.linalg.norm(jax.lax.stop_gradient(gains))
             return Fit(
                 test.noise_power + gains @ (couplings @ gains - 2 * overlaps) / d,
                 train.noise_power + (gains * (values * gains - 2)) @ (Y**2).sum(1) / d,
-                is_regular(U, size, jnp.linalg.norm(jax.lax.stop_gradient(gains))),
+                is_regular(U, size, inverse_norm),
+                gains**2 @ (Y**2).sum(1) / d,
+                inverse_norm,
             )
 
         return map_batches(at_ridge, (lams, taus), 256)
@@ -120,7 +129,7 @@ def _flow_gains(values: Array, lam: Array, tau: Array) -> Array:
 
 
 def _over_sizes(at_size: Callable[[int, Array], Fit], sizes: tuple[int, ...]) -> Fit:
-    """Similar sizes share one compiled tier, with room for the largest of them."""
+    """Similar sizes share one compiled tier, padded to the largest of them."""
     tiers = min(_TIERS, 1 + sizes[-1] // 400)
     fits = []
     for _, group in itertools.groupby(sizes, lambda size: -(-size * tiers // sizes[-1])):
@@ -132,4 +141,5 @@ def _over_sizes(at_size: Callable[[int, Array], Fit], sizes: tuple[int, ...]) ->
 
 def prefers_eigenvectors(sizes: tuple[int, ...], ridges: int) -> bool:
     """A decomposition costs about as much as a dozen factorisations with their solves."""
-    return ridges > 12 * sum((size / sizes[-1]) ** 3 for size in sizes)
+    is_possible = sizes[-1] <= MOST_EIGENVECTORS
+    return is_possible and ridges > 12 * sum((size / sizes[-1]) ** 3 for size in sizes)

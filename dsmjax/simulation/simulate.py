@@ -10,21 +10,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import Float, Int
 
 from dsmjax.model.activations.nonlinearity import NonlinearityLike
 from dsmjax.model.checks import check
 from dsmjax.model.data.base import AbstractData
 from dsmjax.numerics.flags import flag
 from dsmjax.numerics.statistics import standard_error
-from dsmjax.numerics.streams import Key, as_stream
+from dsmjax.numerics.streams import Key
 from dsmjax.results import AbstractResult
 from dsmjax.simulation.moments.series import TOLERANCE
 from dsmjax.simulation.planning.request import make_request
 from dsmjax.simulation.planning.sizes import Seeds, Sizes
 
-from .jobs import run_job
-from .trial import measure_errors
+from .errors import measure_errors
+from .jobs import Measured, run_jobs
 
 
 class Errors(NamedTuple):
@@ -49,13 +50,13 @@ class Simulation(AbstractResult):
         d: the dimension.
     """
 
-    test: Array
-    train: Array
-    score: Array | None
-    status: Array
-    n: np.ndarray
-    p: np.ndarray
-    D: np.ndarray | None
+    test: Float[Array, " seeds *points"]
+    train: Float[Array, " seeds *points"]
+    score: Float[Array, " seeds *points"] | None
+    status: Int[Array, " seeds *points"]
+    n: Int[np.ndarray, "*points"]
+    p: Int[np.ndarray, "*points"]
+    D: Int[np.ndarray, "*points"] | None
     _setting: dict[str, Any]  # All else that must match for runs to be extrapolated together.
     d: int = eqx.field(static=True)
     _seed_axis: int = eqx.field(static=True)  # Counted from the end, which `vmap` leaves alone.
@@ -96,8 +97,9 @@ def simulate(
     tau: ArrayLike | None = None,
     test_samples: int | None = None,
     tolerance: float = TOLERANCE,
-    dtype: Any = "float64",
+    dtype: DTypeLike = "float64",
     batch_size: int | None = None,
+    progress: bool = True,
 ) -> Simulation:
     """Draw data and features in dimension `d`, fit the score, and measure its errors.
 
@@ -117,21 +119,20 @@ def simulate(
         tau: the time of gradient flow from zero weights. By default it has converged.
         test_samples: how many held-out samples to test on. By default Gaussian data need none,
             a folded manifold takes 2,000, and a `Dataset` a fifth of its rows, up to 2,000.
-        tolerance: for cutting the series that averages over the noise.
-        dtype: "float32" is faster, and less accurate. "mixed" uses it for small terms alone.
-        batch_size: seeds per device at once. By default 1 on a CPU, and what fits on a GPU.
+        tolerance: for cutting the series that averages over the noise. With many features, a
+            plain call sums its small terms in float32 where their rounding is below this too.
+        dtype: "float32" uses it for every matrix, which is faster and less accurate.
+        batch_size: seeds per device at once. By default what fits a CPU's cache or a GPU's memory.
+        progress: whether a long plain call shows a progress bar.
     """
-    stream = as_stream(key)
     numbers = {"t": t, "psi_n": psi_n, "psi_p": psi_p, "lam": lam, "m": m, "tau": tau}
-    options = {"tolerance": tolerance, "dtype": dtype, "batch_size": batch_size}
-    request = make_request(
-        data, activation, d=d, seeds=seeds, test_samples=test_samples, **options, **numbers
-    )
-    results = [run_job(measure_errors, request, job, stream) for job in request.plan.jobs]
-    errors, status = _assemble(results, request.plan.positions)
-    sizes, fold = request.sizes, getattr(request.data, "fold", None)
+    options = {"test_samples": test_samples, "tolerance": tolerance, "dtype": dtype}
+    options |= {"batch_size": batch_size, "may_round": True}
+    request = make_request(data, activation, d=d, key=key, seeds=seeds, **options, **numbers)
+    errors, status = _assemble(run_jobs(measure_errors, request, progress), request.positions)
+    sizes, fold = request.sizes, getattr(data, "fold", None)
     setting = check(t=t, lam=lam, m=m, tau=math.inf if tau is None else tau)
-    setting |= {"activation": request.activation.hermite, "fold": fold and fold.hermite}
+    setting |= {"activation": request.inputs.activation.hermite, "fold": fold and fold.hermite}
     return Simulation(
         test=errors["test"],
         train=errors["train"],
@@ -153,12 +154,12 @@ def check_simulation(data: AbstractData, activation: NonlinearityLike, **argumen
     """
     given = inspect.signature(simulate).bind(data, activation, **{"key": 0} | arguments)
     given.apply_defaults()
-    as_stream(given.arguments.pop("key"))
+    del given.arguments["progress"]
     return make_request(**given.arguments).sizes
 
 
 @jax.jit
-def _assemble(results: list[Any], positions: Array) -> tuple[dict[str, Array], Array]:
+def _assemble(results: list[Measured], positions: Array) -> tuple[dict[str, Array], Array]:
     def gather(*parts: Array) -> Array:
         by_seed = [part.swapaxes(0, 1).reshape(part.shape[1], -1) for part in parts]
         return jnp.concatenate(by_seed, axis=1)[:, positions]

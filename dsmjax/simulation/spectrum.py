@@ -3,23 +3,24 @@
 import math
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
+from jaxtyping import Float, Int
 
 from dsmjax.model.activations.nonlinearity import NonlinearityLike
-from dsmjax.model.data.base import AbstractData, Population
+from dsmjax.model.data.base import AbstractData
+from dsmjax.model.data.sources import AbstractSource
 from dsmjax.numerics.flags import flag
-from dsmjax.numerics.linalg.triangles import mirror
-from dsmjax.numerics.streams import Key, Stream, as_stream
+from dsmjax.numerics.linalg.triangles import eigenvectors
+from dsmjax.numerics.streams import Key
 from dsmjax.results import AbstractResult
 from dsmjax.simulation.moments.series import TOLERANCE
 from dsmjax.simulation.planning.request import make_request
 from dsmjax.simulation.planning.sizes import Seeds
 
 from .jobs import run_one_point
-from .trial import Layout, Model, draw_trial, train_moments
+from .trial import Trial
 
 
 class SimulatedSpectrum(AbstractResult):
@@ -31,8 +32,8 @@ class SimulatedSpectrum(AbstractResult):
         n: the number of samples.
     """
 
-    eigenvalues: Array
-    status: Array
+    eigenvalues: Float[Array, "seeds p"]
+    status: Int[Array, " seeds"]
     n: np.ndarray
 
 
@@ -50,18 +51,19 @@ def simulate_spectrum(
     tolerance: float = TOLERANCE,
 ) -> SimulatedSpectrum:
     """The spectrum of the U that `simulate` fits with these arguments, each a single number."""
-    stream, numbers = as_stream(key), {"t": t, "psi_n": psi_n, "psi_p": psi_p, "m": m, "lam": 0.0}
-    request = make_request(data, activation, d=d, seeds=seeds, tolerance=tolerance, **numbers)
-    eigenvalues, status = run_one_point(_eigenvalues, request, stream)
+    # Any finite τ has the planner allow for an eigendecomposition.
+    numbers = {"t": t, "psi_n": psi_n, "psi_p": psi_p, "m": m, "lam": 0.0, "tau": 0.0}
+    request = make_request(
+        data, activation, d=d, key=key, seeds=seeds, tolerance=tolerance, **numbers
+    )
+    eigenvalues, status = run_one_point(_eigenvalues, request)
     flagged = _flagged(eigenvalues, status)
     return SimulatedSpectrum(eigenvalues=flagged, status=status, n=request.sizes.n)
 
 
-def _eigenvalues(
-    layout: Layout, data: Population, model: Model, seed: Stream
-) -> tuple[Array, Array]:
-    moments, status = train_moments(layout, model, draw_trial(layout, data, model, seed)[1])
-    return jnp.linalg.eigvalsh(mirror(moments.U)), status.max(keepdims=True)[None]
+def _eigenvalues(trial: Trial, _: AbstractSource) -> tuple[Float[Array, " p"], Array]:
+    moments, status = trial.train_moments()
+    return eigenvectors(moments.U)[0], status.max(keepdims=True)[None]
 
 
 @jax.jit

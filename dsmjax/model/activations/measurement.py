@@ -11,7 +11,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from dsmjax.numerics.flags import stand_in
-from dsmjax.numerics.hermite import hermite_basis
+from dsmjax.numerics.hermite import hermite_basis, hermite_terms
 from dsmjax.numerics.quadrature.panels import REACH, adapt_edges, merge_edges, normal_rule
 from dsmjax.numerics.tracing import is_traced
 from dsmjax.results import OK, Status, first_failure, unless
@@ -101,15 +101,8 @@ def _measure(function: Partial, kinks: Array, edge_count: int) -> Measurement:
     edges, error = adapt_edges(*jax.lax.stop_gradient((function, kinks)), edge_count)
     x, w = normal_rule(merge_edges(FINE_EDGES, edges, kinks), 16)
     mean, std, values = _standardise(function(x), w)
-
-    def project(carry: tuple[Array, Array, Array], k: Array) -> tuple[Any, Array]:
-        previous, polynomial, rest = carry
-        coefficient = w @ (values * polynomial)
-        following = (x * polynomial - jnp.sqrt(k) * previous) / jnp.sqrt(k + 1)
-        return (polynomial, following, rest - coefficient * polynomial), coefficient
-
-    start = (jnp.zeros_like(x), jnp.ones_like(x), values)
-    (_, _, rest), hermite = jax.lax.scan(project, start, jnp.arange(TERMS, dtype=float))
+    basis = hermite_terms(x, jnp.ones_like(x), TERMS)
+    hermite = basis @ (w * values)
 
     def by_quadrature() -> Array:
         def remainder(u: Array) -> Array:
@@ -118,7 +111,7 @@ def _measure(function: Partial, kinks: Array, edge_count: int) -> Measurement:
         total = w @ (values - hermite[1] * x) ** 2
         return tabulate(hermite, (total, small_noise_by_quadrature(remainder, edges, kinks)))
 
-    converged = _series_suffices(w @ rest**2, hermite)
+    converged = _series_suffices(w @ (values - hermite @ basis) ** 2, hermite)
     table = jax.lax.cond(converged, lambda: tabulate(hermite), by_quadrature)
     status = first_failure(
         unless(jnp.isfinite(std) & ~is_constant(mean, std), Status.BAD_INPUT),

@@ -1,20 +1,25 @@
 """U = mean f fᵀ and V = mean f zᵀ over a set of samples, where f = ϱ(W(a·x + √h·z)).
 
 Here W is already divided by √d. `samples(indices)` gives the rows x, of which the first
-`count` are used. `room`, which is static, is at least `count`.
+`count` are used. `padded`, which is static, is at least `count`.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float, Int
 
-from dsmjax.execution.blocks import sum_chunks
+from dsmjax.execution.blocks import map_blocks, sum_chunks
 from dsmjax.model.activations.standardised import Standardised
 from dsmjax.model.schedule import add_noise
 from dsmjax.numerics.linalg.triangles import (
+    Lower,
+    Size,
     add_gram,
     gram,
     inner,
@@ -26,19 +31,23 @@ from dsmjax.numerics.streams import Stream
 
 from .smoothing import Smoother
 
-Samples = Callable[[Array], Array]
+Samples = Callable[[Int[Array, " n"]], Float[Array, "n d"]]
 
 
 class Moments(NamedTuple):
-    U: Array  # Its lower triangle.
-    V: Array
-    noise_power: Any = 1.0  # The mean of ‖z‖²/d, which finite draws do not make exactly 1.
+    U: Lower
+    V: Float[Array, "p d"]
+    noise_power: Float[Array, ""] | float = (
+        1.0  # The mean of ‖z‖²/d, which finite draws do not make exactly 1.
+    )
+    # How much of a typical diagonal entry of U comes from terms in `Terms.noise_dtype`.
+    rounded: Float[Array, ""] | float = 0.0
 
     def leading(self, p: int) -> "Moments":
         """Those of the first `p` features."""
         return self._replace(U=self.U[:p, :p], V=self.V[:p])
 
-    def loss(self, B: Array, size: Array) -> Array:
+    def loss(self, B: Float[Array, "p d"], size: Size) -> Array:
         """The denoising loss of the estimate Bᵀf of z, where B is 0 from row `size` on."""
         terms = B * (quadratic_terms(self.U, B, size) - 2 * self.V)
         return self.noise_power + terms.sum() / B.shape[1]
@@ -48,8 +57,8 @@ class Terms(NamedTuple):
     """The static choices for summing the series."""
 
     capacity: int
-    dtype: Any  # Of U, and of the product for its term of degree 0.
-    noise_dtype: Any  # Of the products for the higher degrees.
+    dtype: np.dtype  # Of U, and of the product for its term of degree 0.
+    noise_dtype: np.dtype  # Of the higher degrees, and of a test matrix in closed form.
 
 
 def chunk_size(p: int, capacity: int) -> int:
@@ -57,16 +66,21 @@ def chunk_size(p: int, capacity: int) -> int:
     return max(256, min(4096, max(2**25, p**2) // (p * (capacity + 1))))
 
 
+def block_size(samples: int, capacity: int) -> int:
+    """How many features to expand at once, so that the intermediate arrays stay in the cache."""
+    return max(16, 2**19 // (samples * (capacity + 2)))
+
+
 def averaged_moments(
-    W: Array,
+    W: Float[Array, "p d"],
     samples: Samples,
-    count: Any,
-    room: int,
-    a: Array,
+    count: Size,
+    padded: int,
+    a: Float[Array, ""],
     smoother: Smoother,
-    order: Any,
+    order: Size,
     terms: Terms,
-) -> tuple[Moments, Array]:
+) -> tuple[Moments, Float[Array, " p"]]:
     """With the mean over z in closed form: U_ij = Σ_k γ_ij^k·mean(F_k[i]·F_k[j]).
 
     The diagonal is exact, which keeps U positive semi-definite at any order. Also returns, for
@@ -77,59 +91,60 @@ def averaged_moments(
     # With a zero diagonal, the higher degrees add nothing to that of U.
     cosines = with_diagonal(gram(directions.astype(terms.noise_dtype)), jnp.zeros(len(W)))
 
-    def sums(indices: Array) -> Any:
-        series, errors = smoother.at(inner(W, a * samples(indices)), norms, terms.capacity)
-        used = (indices < count)[None]
+    def sums(indices: Int[Array, " n"]) -> tuple[Lower, Float[Array, "p 3"]]:
+        x, used = a * samples(indices), (indices < count)[None]
 
-        def weighted(rows: Array, dtype: Any) -> Array:
-            return jnp.where(used, rows * count**-0.5, 0).astype(dtype)
+        def expand(features: tuple[Array, Array]) -> tuple[Array, Array, Array]:
+            centres = features[0] @ x.T
+            series, errors = smoother.at(centres, features[1], terms.capacity, terms.noise_dtype)
+            parts = series.higher[0], series.variance, errors**2
+            totals = jnp.stack([part.sum(1, float, where=used) for part in parts], axis=1)
+            mean = jnp.where(used, series.mean, 0).astype(terms.dtype)
+            return mean, jnp.where(used[None], series.higher, 0).swapaxes(0, 1), totals
 
-        def add_degree(total: Array, term: tuple[Array, Array]) -> tuple[Array, None]:
-            degree, rows = term[0], weighted(term[1], total.dtype)
+        mean, higher, totals = map_blocks(expand, (W, norms), block_size(len(x), terms.capacity))
 
-            def add(total: Array) -> Array:
-                return multiply(add_gram(total, rows), cosines)
+        def add_degree(total: Lower, degree: Array) -> tuple[Lower, None]:
+            def add(total: Lower) -> Lower:
+                return multiply(add_gram(total, higher[:, degree - 1]), cosines)
 
             return jax.lax.cond(degree <= order, add, lambda total: total, total), None
 
-        by_degree, is_short = (jnp.arange(terms.capacity) + 1, series.higher), terms.capacity <= 4
-        noise, _ = jax.lax.scan(
-            add_degree, jnp.zeros_like(cosines), by_degree, reverse=True, unroll=is_short
-        )
-        U = add_gram(noise.astype(terms.dtype), weighted(series.mean, terms.dtype))
-        parts = series.higher[0], series.variance, errors**2
-        return U, *(part.sum(1, where=used) / count for part in parts)
+        degrees = jnp.arange(terms.capacity, 0, -1)
+        noise, _ = jax.lax.scan(add_degree, jnp.zeros_like(cosines), degrees)
+        return add_gram(noise.astype(terms.dtype), mean), totals
 
-    U, slope, variance, error = sum_chunks(sums, room, chunk_size(len(W), terms.capacity))
-    moments = Moments(
-        with_diagonal(U, jnp.diagonal(U) + variance), (directions * slope[:, None]).astype(U.dtype)
-    )
+    total = sum_chunks(sums, padded, chunk_size(len(W), terms.capacity))
+    U, (slope, variance, error) = _per_sample(total[0], count), _per_sample(total[1], count).T
+    U, V = with_diagonal(U, jnp.diagonal(U) + variance), directions * slope[:, None]
+    moments = Moments(U, V.astype(U.dtype), rounded=variance.mean())
     return moments, jax.lax.stop_gradient(jnp.sqrt(error / variance.mean()))
 
 
 def drawn_moments(
-    W: Array,
+    W: Float[Array, "p d"],
     samples: Samples,
-    count: Any,
-    draws: Any,
-    room: int,
-    t: Array,
+    count: Size,
+    draws: Size,
+    padded: int,
+    t: Float[ArrayLike, ""],
     activation: Standardised,
     noise: Stream,
-    dtype: Any,
+    dtype: np.dtype,
 ) -> Moments:
-    """With `draws` fixed values of z for each sample. `room` is at least `count`·`draws`."""
+    """With `draws` fixed values of z for each sample. `padded` is at least `count`·`draws`."""
     p, d = W.shape
 
-    def sums(pairs: Array) -> Moments:
+    def sums(pairs: Int[Array, " n"]) -> tuple[Array, Array, Array]:
         draw, sample = jnp.divmod(pairs, count)
         z = noise.child(sample).paired(draw).normal(d)
         features, used = activation(inner(W, add_noise(samples(sample), t, z))), draw < draws
         features = jnp.where(used[None], features, 0)
-        return Moments(gram(features.astype(dtype)), features @ z, (z**2).mean(1).sum(where=used))
+        return gram(features.astype(dtype)), features @ z, (z**2).mean(1).sum(where=used)
 
-    return _per_sample(sum_chunks(sums, room, chunk_size(p, 1)), count * draws)
+    totals = sum_chunks(sums, padded, chunk_size(p, 1))
+    return Moments(*(_per_sample(total.astype(dtype), count * draws) for total in totals))
 
 
-def _per_sample(sums: Moments, count: Any) -> Moments:
-    return Moments(*(x.astype(sums.U.dtype) * (1 / count).astype(sums.U.dtype) for x in sums))
+def _per_sample(total: Array, count: Size) -> Array:
+    return total * jnp.asarray(1 / count, total.dtype)

@@ -9,19 +9,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
+from jaxtyping import Float
 
 from dsmjax.model.activations.measurement import FINE_EDGES
 from dsmjax.model.activations.standardised import Standardised
-from dsmjax.numerics.hermite import hermite_basis
+from dsmjax.numerics.hermite import hermite_basis, hermite_terms
 from dsmjax.numerics.quadrature.panels import merge_edges, normal_rule
 
 _NOISE_EDGES = np.linspace(-10, 10, 21)
 
 
 class Expansion(NamedTuple):
-    mean: Array  # The coefficient of degree 0.
-    higher: Array  # Those of degree 1, 2, …, along a new first axis.
-    variance: Array  # The sum of all their squares, with none cut off.
+    mean: Float[Array, "*points"]  # The coefficient of degree 0.
+    higher: Float[Array, " order *points"]  # Those of degree 1, 2, …
+    variance: Float[Array, "*points"]  # The sum of all their squares, with none cut off.
 
 
 class TwoLines(NamedTuple):
@@ -55,33 +57,42 @@ def landmarks(activation: Standardised) -> Array | None:
 def expand(activation: Standardised, centre: Array, width: Array, order: int) -> Expansion:
     """The series up to degree `order`. `centre` and `width` have one rank, and broadcast."""
     if is_two_lines(activation):
-        return _in_closed_form(two_lines(activation), centre, width, order)
+        return in_closed_form(two_lines(activation), centre, width, order)
     return _by_quadrature(activation, centre[..., None], width[..., None], order)
 
 
-def _in_closed_form(f: TwoLines, centre: Array, width: Array, order: int) -> Expansion:
-    z = -centre / width  # The kink, in units of the noise.
-    sign = jax.lax.erfc(z / np.sqrt(2)) - 1
-    density = np.sqrt(2 / np.pi) * jnp.exp(-(z**2) / 2)
-    size = centre * sign + width * density  # E|x|
-    mean = f.offset + f.slope * centre + f.bend * size + f.jump * sign
-    first = width * (f.slope + f.bend * sign) + f.jump * density
+def in_closed_form(
+    f: TwoLines, centre: Array, width: Array, order: int, dtype: DTypeLike = float
+) -> Expansion:
+    """As `expand`. Whatever the noise adds to ϱ(centre) is worked out in `dtype`."""
+    side = jnp.where(centre < 0, -1.0, 1.0)
+    noiseless = f.offset + (f.slope + f.bend * side) * centre + f.jump * side
+    z = -centre * (1 / width)  # The kink, in units of the noise.
+    (_, slope, bend, jump), z, width = jax.tree.map(lambda x: x.astype(dtype), (f, z, width))
 
-    def next_degree(pair: tuple[Array, Array], k: Array) -> tuple[tuple[Array, Array], Array]:
-        lower, upper = pair  # The density times the polynomials of degree k − 2 and k − 1.
-        coefficient = (f.bend * width * lower / jnp.sqrt(k - 1) + f.jump * upper) / jnp.sqrt(k)
-        return (upper, (z * upper - jnp.sqrt(k - 1) * lower) / jnp.sqrt(k)), coefficient
+    side = jnp.where(centre < 0, -1, 1).astype(dtype)
+    distance, density = -side * z, (2 / np.pi) ** 0.5 * jnp.exp(-(z**2) / 2)
+    crossing = _erfc(distance * 0.5**0.5)  # Twice the chance that the noise crosses the kink.
+    excess = density - distance * crossing  # (E|x| − |centre|)/width
+    mean = noiseless + (bend * width * excess - jump * side * crossing)
 
-    degrees = jnp.arange(2.0, order + 1)
-    _, rest = jax.lax.scan(next_degree, (density, z * density), degrees, unroll=order <= 4)
+    first = width * (slope + bend * side * (1 - crossing)) + jump * density
+    terms = hermite_terms(z, density, order)
+    k = np.arange(2, order + 1, dtype=z.dtype).reshape(-1, *(1,) * z.ndim)
+    rest = bend * width[None] * terms[:-1] * (k * (k - 1)) ** -0.5 + jump * terms[1:] * k**-0.5
     # The variance of slope·x + (bend·|x| + jump·sign x), term by term.
     variance = (
-        f.slope * width * (2 * first - f.slope * width)
-        + f.bend**2 * (centre**2 + width**2 - size**2)
-        + 2 * f.bend * f.jump * (centre - size * sign)
-        + f.jump**2 * (1 - sign**2)
+        slope * width * (2 * first - slope * width)
+        + (bend * width) ** 2 * (1 - excess * (2 * distance + excess))
+        + 2 * bend * jump * side * width * (distance * crossing - excess * (1 - crossing))
+        + jump**2 * crossing * (2 - crossing)
     )
     return Expansion(mean, jnp.concatenate([first[None], rest]), variance)
+
+
+def _erfc(x: Array) -> Array:
+    """Only its absolute error matters here, so take the form that XLA runs four times as fast."""
+    return 1 - jax.lax.erf(x) if x.dtype == np.float32 else jax.lax.erfc(x)
 
 
 def _by_quadrature(activation: Standardised, centre: Array, width: Array, order: int) -> Expansion:
@@ -100,11 +111,5 @@ def _by_quadrature(activation: Standardised, centre: Array, width: Array, order:
     if marks is None:  # Every point has the same nodes, so one product projects them all.
         basis = hermite_basis(u.ravel(), order + 1)[1:] * weights.ravel()
         return Expansion(mean, jnp.tensordot(basis, centred, (1, centred.ndim - 1)), variance)
-
-    def project(pair: tuple[Array, Array], k: Array) -> tuple[tuple[Array, Array], Array]:
-        lower, upper = pair
-        return (upper, (u * upper - jnp.sqrt(k) * lower) / jnp.sqrt(k + 1)), upper.sum(-1)
-
-    start = weights * centred
-    _, higher = jax.lax.scan(project, (start, u * start), jnp.arange(1.0, order + 1))
+    higher = hermite_terms(u, weights * centred, order + 1, lambda term: term.sum(-1))[1:]
     return Expansion(mean, higher, variance)

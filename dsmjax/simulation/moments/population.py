@@ -6,16 +6,16 @@ the correlation of two of these, and c_k(σ) the Hermite coefficients of u ↦ �
     Ũ_ij = Σ_k ρ_ij^k·c_k(σ_i)·c_k(σ_j)        Ṽ_i = √h·w_i·c_1(σ_i)/σ_i
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
+from jaxtyping import Bool, Float
 
 from dsmjax.execution.blocks import map_batches
 from dsmjax.model.activations.standardised import Standardised
-from dsmjax.numerics.linalg.triangles import gram, with_diagonal
+from dsmjax.numerics.linalg.triangles import Lower, cholesky, gram, with_diagonal
 from dsmjax.numerics.tracing import recomputed
 
 from .empirical import Moments
@@ -26,17 +26,17 @@ _STRIDE, _STRIDES = 8, 16  # The series is summed in strides, for as long as it 
 
 
 def gaussian_moments(
-    W: Array,
-    covariance: Array,
-    h: Array,
+    W: Float[Array, "p d"],
+    covariance: Float[Array, "d d"],
+    h: Float[Array, ""],
     activation: Standardised,
     tolerance: float,
-    dtype: Any = np.float64,
-) -> tuple[Moments, Array]:
+    dtype: DTypeLike = float,
+) -> tuple[Moments, Bool[Array, ""]]:
     """The moments if x_t has this `covariance`, and whether Ũ (in `dtype`) meets `tolerance`."""
     # The shift is of the size of rounding, and lets a singular covariance be factorised.
     shift = jnp.finfo(float).eps * jnp.trace(covariance) * np.eye(len(covariance))
-    whitened = W @ jnp.linalg.cholesky(covariance + shift)
+    whitened = W @ jnp.tril(cholesky(covariance + shift))
     widths = jnp.linalg.norm(whitened, axis=1)
     correlation = gram((whitened / widths[:, None]).astype(dtype))
     if is_two_lines(activation):
@@ -52,15 +52,18 @@ def gaussian_moments(
         strides, converged = _strides_needed(activation, covariance, h, tolerance)
         nonlinear = _series_terms(series.higher[1:], correlation, strides)
     linear = _outer(series.mean, dtype) + _outer(series.higher[0], dtype) * correlation
-    U = with_diagonal(linear + nonlinear, series.mean**2 + series.variance)
-    return Moments(U, W * (jnp.sqrt(h) * series.higher[0] / widths)[:, None]), converged
+    diagonal = series.mean**2 + series.variance
+    V = W * (jnp.sqrt(h) * series.higher[0] / widths)[:, None]
+    return Moments(
+        with_diagonal(linear + nonlinear, diagonal), V, rounded=diagonal.mean()
+    ), converged
 
 
-def _outer(vector: Array, dtype: Any) -> Array:
+def _outer(vector: Float[Array, " p"], dtype: DTypeLike) -> Float[Array, "p p"]:
     return jnp.outer(vector.astype(dtype), vector.astype(dtype))
 
 
-def _arcsine_terms(activation: Standardised, correlation: Array, widths: Array) -> Array:
+def _arcsine_terms(activation: Standardised, correlation: Lower, widths: Array) -> Lower:
     """The terms of degree 2 and up: those of |x| are even, and those of sign x odd."""
     f, dtype = two_lines(activation), correlation.dtype
     even, odd = ((2 / np.pi * weight**2).astype(dtype) for weight in (f.bend, f.jump))
@@ -72,7 +75,7 @@ def _arcsine_terms(activation: Standardised, correlation: Array, widths: Array) 
     return even * _outer(widths, dtype) * (rho * angle + cosine - 1) + odd * (angle - rho)
 
 
-def _series_terms(coefficients: Array, correlation: Array, strides: Array) -> Array:
+def _series_terms(coefficients: Array, correlation: Lower, strides: Array) -> Lower:
     """The terms of degree 2 and up, by Horner's rule on the coefficients of each feature."""
 
     @recomputed

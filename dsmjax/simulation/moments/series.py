@@ -1,4 +1,4 @@
-"""Where to cut the series U_ij = Σ_k γ_ij^k·mean(F_k[i]·F_k[j]), and in what precision to sum it.
+"""Where to cut the series U_ij = Σ_k γ_ij^k·mean(F_k[i]·F_k[j]).
 
 A term is judged against the floor s², the variance that the noise leaves in a feature beyond its
 linear part, because that sets the small eigenvalues of U.
@@ -13,6 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Bool, Int
 
 from dsmjax.model.activations.standardised import Standardised
 from dsmjax.model.checks import sanitise
@@ -30,9 +32,8 @@ _MARGIN = 4  # At large t the errors of the fit move by more than the entries of
 class Cut(NamedTuple):
     """The choice at each time."""
 
-    order: Any
-    converged: Any
-    tails: Any  # The share of the noise variance beyond each degree, from degree 0.
+    order: Int[Array, " times"]
+    converged: Bool[Array, " times"]
 
 
 def typical_cosine_power(dimension: Any, most: int) -> Any:
@@ -48,7 +49,7 @@ def highest_order(activation: Standardised, d: int, tolerance: float) -> int:
     return 1 + int((typical_cosine_power(d, most)[1:] > tolerance / _MARGIN).sum())
 
 
-def choose_cut(activation: Standardised, times: Any, d: int, tolerance: float) -> Cut:
+def choose_cut(activation: Standardised, times: ArrayLike, d: int, tolerance: float) -> Cut:
     """The lowest order whose dropped terms are below `tolerance`. Concrete if the inputs are."""
     with contextlib.nullcontext() if is_traced((activation, times)) else immediately():
         cut = _choose_cut(activation, times, d, tolerance)
@@ -66,36 +67,22 @@ def _choose_cut(activation: Standardised, times: Array, d: int, tolerance: float
         x, weights = normal_rule(edges, 3)
         series = expand(activation, a * x, root_h[None], most)
         total = weights @ series.variance
-        tails = total - jnp.cumulative_sum(series.higher**2 @ weights, include_initial=True)
+        tails = total - jnp.cumsum(series.higher**2 @ weights)
         floor = total - (weights @ series.higher[0]) ** 2 / weights.sum()
-        dropped = typical_cosine_power(d, most + 1)[1:] * tails[1:]
+        dropped = typical_cosine_power(d, most + 1)[1:] * tails
         allowed = tolerance * jnp.abs(floor) + 1e-13 * total
         order = jnp.minimum(1 + (_MARGIN * dropped > allowed).sum(), most)
-        return Cut(order, dropped[-1] <= allowed, tails / total)
+        return Cut(order, dropped[-1] <= allowed)
 
     return jax.lax.map(at, times)
 
 
-def capacity(order: Any, most: int) -> int:
+def capacity(order: int, most: int) -> int:
     """The number of terms to compile for. High orders are rounded up, so that times share code."""
-    if is_traced(order):
-        return most
-    return int(order) if order <= 4 else min(most, 2 ** math.ceil(math.log2(order)))
+    return order if order <= 4 else min(most, 2 ** math.ceil(math.log2(order)))
 
 
-def allows_single(tails: Any, d: int, p: int, tolerance: float) -> bool:
-    """Whether float32 products in the noise terms save time and cost far less than `tolerance`.
-
-    Their rounding is about 10⁻⁶ of the noise variance. The eigenvalues of U are kept above the
-    variance in those degrees that span many more than p dimensions.
-    """
-    if is_traced(tails) or p <= 512 or tolerance < 1e-5:
-        return False
-    degree = next((k for k in range(2, len(tails)) if d**k >= 2 * p * math.factorial(k)), None)
-    return degree is not None and bool(tails[degree - 1] > 1e-3)
-
-
-def check_tolerance(tolerance: Any) -> float:
+def check_tolerance(tolerance: object) -> float:
     if not isinstance(tolerance, int | float) or not 1e-12 <= tolerance <= 0.1:
         raise ValueError(f"tolerance must be a number in [1e-12, 0.1], got {tolerance!r:.60}")
     return float(tolerance)

@@ -5,6 +5,7 @@ at each of the p·n entries would be slow, so it fills a table, which is then in
 one Chebyshev series in ‖w_i‖, and by polynomials on panels in the centre.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -12,13 +13,24 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.special
 from jax import Array
+from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import Float
 
 from dsmjax.model.activations.standardised import Standardised
+from dsmjax.model.schedule import amplitudes
 from dsmjax.numerics.elementary import shared
 from dsmjax.numerics.polynomials import find_piece, look_up
 from dsmjax.numerics.tracing import recomputed
 
-from .expansion import Expansion, expand, is_two_lines, landmarks
+from .expansion import (
+    Expansion,
+    TwoLines,
+    expand,
+    in_closed_form,
+    is_two_lines,
+    landmarks,
+    two_lines,
+)
 
 _REACH = 100.0  # The largest centre in the table.
 _EDGES = 3 * np.sinh(np.linspace(-1, 1, 65) * np.arcsinh(_REACH / 3))
@@ -28,51 +40,50 @@ _TO_POWERS = np.linalg.inv(np.polynomial.polynomial.polyvander(_NODES, len(_NODE
 
 
 class ClosedForm(NamedTuple):
-    activation: Standardised
-    root_h: Array
+    lines: TwoLines
+    root_h: Float[Array, ""]
 
-    def at(self, centres: Array, norms: Array, order: int) -> tuple[Expansion, Array]:
-        """The expansions at `centres` (features × samples), and an estimate of their error."""
-        series = expand(self.activation, centres, self.root_h * norms[:, None], order)
+    def at(
+        self, centres: Float[Array, "p n"], norms: Float[Array, " p"], order: int, dtype: DTypeLike
+    ) -> tuple[Expansion, Float[Array, "p n"]]:
+        """The expansions, with the noise terms in `dtype`, and an estimate of their error."""
+        series = in_closed_form(self.lines, centres, self.root_h * norms[:, None], order, dtype)
         return series, jnp.zeros_like(centres)
 
 
-class Table(NamedTuple):
-    edges: Array
-    norm_range: Array
-    values: Array  # Chebyshev degree × (mean, higher…, variance) × power × panel
-    errors: Array  # Of the mean, per panel.
+class ExpansionTable(NamedTuple):
+    edges: Float[Array, " panels+1"]
+    norm_range: Float[Array, "2"]
+    values: Float[Array, "terms chebyshev powers panels"]  # The mean, higher… and the variance.
+    errors: Float[Array, " panels"]  # Of the mean.
 
-    def at(self, centres: Array, norms: Array, order: int) -> tuple[Expansion, Array]:
+    def at(
+        self, centres: Float[Array, "p n"], norms: Float[Array, " p"], order: int, dtype: DTypeLike
+    ) -> tuple[Expansion, Float[Array, "p n"]]:
         """As for `ClosedForm`, but `order` is the one that the table was made for."""
-        low, high = self.norm_range
+        (low, high), (_, degrees, powers, panels) = self.norm_range, self.values.shape
         scaled = (2 * norms - low - high) / (high - low)
-        basis = [jnp.ones_like(scaled), scaled]
-        while len(basis) < len(self.values):
-            basis.append(2 * scaled * basis[-1] - basis[-2])
-        terms, powers, panels = self.values.shape[1:]
-        by_row = jnp.stack(basis, axis=1) @ self.values.reshape(len(basis), -1)
+        chebyshev = jnp.cos(jnp.outer(jnp.arccos(jnp.clip(scaled, -1, 1)), jnp.arange(degrees)))
 
         panel = shared(find_piece(self.edges, centres))
         left, right = look_up(self.edges, panel), look_up(self.edges[1:], panel)
         x = shared(jnp.clip((2 * centres - left - right) / (right - left), -1, 1))
-        first = jnp.arange(len(norms), dtype=np.int32)[:, None] * by_row.shape[1] + panel
+        first = jnp.arange(len(norms), dtype=np.int32)[:, None] * (powers * panels) + panel
 
-        def interpolate(term: Array) -> Array:
-            value = jnp.zeros(())
+        def interpolate(term: Array, dtype: DTypeLike = dtype) -> Array:
+            by_feature = (chebyshev @ term.reshape(degrees, -1)).astype(dtype).ravel()
+            value = jnp.zeros((), dtype)
             for power in reversed(range(powers)):
-                value = value * x + look_up(
-                    by_row.ravel(), first + (term * powers + power) * panels
-                )
+                value = value * x.astype(dtype) + look_up(by_feature, first + power * panels)
             return value
 
-        parts = jax.lax.map(interpolate, jnp.arange(terms, dtype=np.int32))
+        mean, noise = interpolate(self.values[0], float), jax.lax.map(interpolate, self.values[1:])
         inside = (jnp.abs(centres) < _REACH) & (jnp.abs(scaled) <= 1)[:, None]
         errors = jnp.where(inside, look_up(self.errors, panel), jnp.inf)
-        return Expansion(parts[0], parts[1:-1], parts[-1]), errors
+        return Expansion(mean, noise[:-1], noise[-1]), errors
 
 
-Smoother = ClosedForm | Table
+Smoother = ClosedForm | ExpansionTable
 
 
 def centre_edges(activation: Standardised, root_h: Array) -> Array:
@@ -84,9 +95,11 @@ def centre_edges(activation: Standardised, root_h: Array) -> Array:
     return jax.lax.stop_gradient(jnp.sort(jnp.concatenate([_EDGES, marks, around.ravel()])))
 
 
-def smoother(activation: Standardised, root_h: Array, d: int, order: int) -> Smoother:
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def make_smoother(activation: Standardised, t: ArrayLike, d: int, order: int) -> Smoother:
+    _, root_h = amplitudes(t)
     if is_two_lines(activation):
-        return ClosedForm(activation, root_h)
+        return ClosedForm(two_lines(activation), root_h)
     edges = centre_edges(activation, root_h)
     centres = edges[:-1, None] + jnp.diff(edges)[:, None] * (_NODES[None] + 1) / 2
     # One feature in 10¹² has a norm outside this range.
@@ -103,6 +116,7 @@ def smoother(activation: Standardised, root_h: Array, d: int, order: int) -> Smo
     finite = jnp.isfinite(values).all((0, 1, 3))
     values = jnp.where(finite[None, None, :, None], values, 0)
     to_chebyshev = np.linalg.inv(np.polynomial.chebyshev.chebvander(nodes, len(nodes) - 1))
-    values = jnp.einsum("cs,skjn,qn->ckqj", to_chebyshev, values, _TO_POWERS)
+    values = jnp.einsum("cs,skjn,qn->kcqj", to_chebyshev, values, _TO_POWERS)
     last_term = jnp.abs(values[0, 0, -1]) / 2 ** (len(_NODES) - 2)
-    return Table(edges, jnp.array([low, high]), values, jnp.where(finite, last_term, jnp.inf))
+    errors = jnp.where(finite, last_term, jnp.inf)
+    return ExpansionTable(edges, jnp.array([low, high]), values, errors)

@@ -1,38 +1,42 @@
-"""How much memory a simulation needs, and how many seeds fit at once."""
+"""How much memory a simulation needs, and how many seeds to run at once."""
 
-import jax
 import numpy as np
 
 from dsmjax.execution.memory import require_memory
-from dsmjax.simulation.moments.empirical import chunk_size
-from dsmjax.simulation.trial import Layout
+from dsmjax.execution.placement import Placement
+from dsmjax.simulation.moments.empirical import block_size, chunk_size
+from dsmjax.simulation.trial import TrialSpec
+
+_CACHE = 2**23  # The bytes of a batch on a CPU.
 
 
-def bytes_per_seed(layout: Layout) -> float:
+def bytes_per_seed(spec: TrialSpec) -> float:
     """An upper estimate of the working memory."""
-    d, p, terms = layout.d, layout.sizes[-1], layout.terms
-    chunk = min(max(layout.room, layout.test_samples or 0), chunk_size(p, terms.capacity))
-    matrices = (9 if layout.uses_eigenvectors else 6) * p**2 * terms.dtype.itemsize
-    expansions = (terms.capacity + 2) * p * (2 * chunk + 1000)
+    d, p, terms = spec.d, spec.sizes[-1], spec.terms
+    chunk = min(max(spec.padded_samples, spec.test_samples or 0), chunk_size(p, terms.capacity))
+    matrices = (9 if spec.uses_eigenvectors else 6) * p**2 * terms.dtype.itemsize
+    expansions = (terms.capacity + 2) * chunk * (p + 4 * min(p, block_size(chunk, terms.capacity)))
     return matrices + 8.0 * (expansions + (10 * p + 4 * chunk + 6 * d) * d)
 
 
-def require_device_memory(size: float, what: str) -> float | None:
-    """Refuse a job too large for the device. Returns an accelerator's free memory."""
-    stats = jax.local_devices()[0].memory_stats() or {}
+def require_device_memory(size: float, what: str, placement: Placement) -> float | None:
+    """Refuse a job of `size` bytes on each device. Returns an accelerator's free memory."""
+    stats = placement.devices[0].memory_stats() or {}
     free = stats["bytes_limit"] - stats["bytes_in_use"] if "bytes_limit" in stats else None
     # The devices of a CPU share one memory.
-    require_memory(size * (jax.local_device_count() if free is None else 1), what, free)
+    require_memory(size * (len(placement.devices) if free is None else 1), what, free)
     return free
 
 
-def batch_size(layout: Layout, seeds: int, asked: int | None) -> int:
-    """One seed fills a CPU, where batched LAPACK can deadlock. An accelerator takes what fits."""
-    each, at_once = bytes_per_seed(layout), min(asked or 1, seeds)
-    what = f"a simulation with p = {layout.sizes[-1]:,} and d = {layout.d:,}"
-    free = require_device_memory(
-        each * at_once, what + f", {at_once} seeds at once," * (at_once > 1)
-    )
-    if asked or free is None:
+def batch_size(
+    spec: TrialSpec, seeds: int, asked: int | None, placement: Placement, is_traced: bool
+) -> int:
+    """On a CPU, what fits the cache. An accelerator takes what fits its memory."""
+    each, at_once = bytes_per_seed(spec), min(asked or 1, seeds)
+    what = f"a simulation with p = {spec.sizes[-1]:,} and d = {spec.d:,}"
+    what += f", {at_once} seeds at once," * (at_once > 1)
+    free = require_device_memory(each * at_once, what, placement)
+    # A traced call may be differentiated, and JAX's derivatives of LAPACK are not `unbatched`.
+    if asked or (free is None and is_traced):
         return at_once
-    return int(np.clip(free / 2 // each, 1, min(seeds, 64)))
+    return int(np.clip((_CACHE if free is None else free / 2) // each, 1, min(seeds, 64)))

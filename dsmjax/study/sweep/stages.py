@@ -83,5 +83,5 @@ def _simulate(
     numbers |= dict(zip(inner, np.ix_(*(chunk.axes[name] for name in inner)), strict=True))
     seeds = chunk.runs("seed", chunk.size).tolist()
     data = with_psi_D(data, numbers.pop("psi_D", None))
-    result = simulate(data, activation, seeds=seeds, **options, **numbers)
+    result = simulate(data, activation, seeds=seeds, progress=False, **options, **numbers)
     return {name: np.ravel(getattr(result, name)) for name in variables}
