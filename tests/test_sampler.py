@@ -152,10 +152,12 @@ def test_default_times_serve_any_scale(variance, mean):
     assert (abs(y.mean(0) - mean) <= 0.05 * spread + rounding).all()
 
 
-def test_a_rare_and_distant_sample_is_not_lost():
-    x = np.zeros((1000, 1))
-    x[0] = 1e6
-    assert 25 < (generate(EmpiricalScore(x), 40_000, key=0) > 5e5).sum() < 55
+def test_a_rare_and_distant_mode_is_not_lost():
+    def score(t, x):  # Of 0, or with probability 0.001 of 1e6.
+        far, h = 1e6 * jnp.exp(-t), -jnp.expm1(-2 * t)
+        return (far * jax.nn.sigmoid(far * (x - far / 2) / h - math.log(999)) - x) / h
+
+    assert 25 < (generate(score, 40_000, d=1, key=0) > 5e5).sum() < 55
 
 
 def test_given_times_serve_the_data_or_are_refused():
