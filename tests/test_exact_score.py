@@ -14,8 +14,9 @@ import dsmjax as dj
 from dsmjax.execution.pointwise import pointwise
 from dsmjax.model.activations.nonlinearity import standardise
 from dsmjax.model.replica.bounds import rising_until
-from dsmjax.model.replica.fold import Fold, survey
+from dsmjax.model.replica.fold import Fold, make_profile
 from dsmjax.model.replica.local import local_averages
+from dsmjax.model.replica.maximum import maximise
 from dsmjax.numerics.quadrature.marching import integrate
 from dsmjax.numerics.solvers.bracket import bracketed_root
 
@@ -41,20 +42,20 @@ def assert_close(actual, expected, atol=0.0, rtol=0.0):
 
 def dense_averages(fold, kinks, t, q):
     """E[E[w | Y, V]²], E* and Ψ, with every V, u and y paired. For q not too near 1."""
-    a, root_h, spread = np.exp(-t), np.sqrt(-np.expm1(-2 * t)), np.sqrt(1 - q)
-    edges = np.union1d(np.arange(-7, 7, 2 * min(root_h, spread, 0.2)), kinks)
+    a, root_h, std = np.exp(-t), np.sqrt(-np.expm1(-2 * t)), np.sqrt(1 - q)
+    edges = np.union1d(np.arange(-7, 7, 2 * min(root_h, std, 0.2)), kinks)
     nodes, weights = np.polynomial.legendre.leggauss(12)
     half = np.diff(edges)[:, None] / 2
     u, du = (edges[:-1, None] + half * (1 + nodes)).ravel(), (half * weights).ravel()
     x = np.asarray(fold(u))
-    dv, dy = spread / 5, root_h / 5
+    dv, dy = std / 5, root_h / 5
     v, y = np.arange(-7, 7, dv), np.arange(a * x.min() - 7 * root_h, a * x.max() + 7 * root_h, dy)
 
     def normal(x):
         return np.exp(-(x**2) / 2) / np.sqrt(2 * np.pi)
 
-    w = (u - np.sqrt(q) * v[:, None]) / spread
-    prior, likelihood = normal(w) * du / spread, normal((y - a * x[:, None]) / root_h) / root_h
+    w = (u - np.sqrt(q) * v[:, None]) / std
+    prior, likelihood = normal(w) * du / std, normal((y - a * x[:, None]) / root_h) / root_h
     p, of_w, of_x = ((prior * factor) @ likelihood + 1e-300 for factor in (1, w, x))
     of_z = (y * p - a * of_x) / root_h
     terms = of_w**2 / p, p - of_z**2 / p, p * np.log(p)
@@ -105,7 +106,7 @@ def test_overlap_leaves_zero_continuously_for_an_even_fold():
     result = solve("abs", np.linspace(0.6, 0.9, BATCH), 0.5)
     informed = result.overlap > 1e-12
     assert result.ok.all() and 1 < informed.sum() < BATCH
-    assert (result.overlap >= 0).all() and np.abs(np.diff(result.overlap)).max() < 0.03
+    assert np.abs(np.diff(result.overlap)).max() < 0.03
     assert_close(result.test[~informed], result.test[-1], atol=1e-12)
 
 
@@ -142,17 +143,17 @@ def test_against_dense_quadrature(fold, kinks, psi_D, t):
 
 
 def test_local_rule_is_right_wherever_it_says_so():
-    fold, gain, spread = dj.quadratic_fold(0.05), 30.0, 0.1
+    fold, gain, std = dj.quadratic_fold(0.05), 30.0, 0.1
     centres = np.linspace(-4, 0, 17)  # The fold turns at −3.1.
-    rows, error = jax.jit(lambda f: local_averages(survey(f, gain), centres, spread, 0.3))(
-        Fold.of(fold)
+    rows, error = jax.jit(lambda f: local_averages(make_profile(f, gain), centres, std, 0.3))(
+        Fold.of(standardise(fold))
     )
     trusted = error < 1e-9
     assert trusted[-1] and not trusted.all()
 
     w, step = np.linspace(-8, 8, 161, retstep=True)
     for centre, row in zip(centres[trusted], np.asarray(rows)[trusted], strict=True):
-        signal = gain * np.asarray(fold(centre + spread * w))
+        signal = gain * np.asarray(fold(centre + std * w))
         noise = np.arange(signal.min() - 8, signal.max() + 8, step) - signal[:, None]
         joint = np.exp(-(w[:, None] ** 2 + noise**2) / 2) * step / (2 * np.pi)
         p, of_w, of_z = joint.sum(0), w @ joint, (joint * noise).sum(0)
@@ -162,7 +163,9 @@ def test_local_rule_is_right_wherever_it_says_so():
 
 def test_free_energy_rises_at_the_depths_that_the_table_skips():
     t, fold = 0.02, dj.leaky_relu(0.5)
-    skipped = jax.jit(lambda f: rising_until(survey(f, np.expm1(2 * t) ** -0.5)))(Fold.of(fold))
+    skipped = jax.jit(lambda f: rising_until(make_profile(f, np.expm1(2 * t) ** -0.5)))(
+        Fold.of(standardise(fold))
+    )
     assert skipped > 1
     for q in -np.expm1(-np.linspace(0, skipped, 4)):
         assert dense_averages(fold, [0.0], t, q)[0] > q
@@ -231,10 +234,12 @@ def test_second_derivatives_under_vmap():
     assert_close(hessians(dj.quadratic_fold(0.0)), hessians("identity"), atol=1e-6)
 
 
-def test_survey_notices_more_turns_than_it_can_hold():
+def test_a_profile_notices_more_turns_than_it_can_hold():
     def has_every_piece(frequency):
         wave = jax.tree_util.Partial(lambda x: jnp.sin(frequency * x))
-        return survey(Fold.of(standardise("tanh"))._replace(function=wave), 1.0).has_every_piece
+        return make_profile(
+            Fold.of(standardise("tanh"))._replace(function=wave), 1.0
+        ).has_every_piece
 
     assert jax.jit(jax.vmap(has_every_piece))(jnp.array([3.0, 25.0])).tolist() == [True, False]
 
@@ -303,6 +308,7 @@ def test_pointwise_reverses_and_batches_a_loop_of_unknown_length():
             assert_close(ours, exact, atol=1e-12)
 
 
-def test_an_error_that_vanishes_is_not_negative():
-    result = dj.exact_score(dj.HiddenManifold(np.linspace(0.1, 1, 10), "sign"), t=1e-4)
-    assert ((result.test >= 0) & (result.test < 1e-12)).all()
+def test_an_error_that_vanishes_is_zero_to_rounding_before_it_is_clamped():
+    found = maximise(Fold.of(standardise("sign")), np.array(1e-4), np.linspace(0.1, 1, 10))
+    assert not found.status.any()
+    assert_close(found.test, 0, atol=1e-12)

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jaxtyping import Array, Float, Int
 
 from .elementary import shared, sparse_jvp
 
@@ -24,22 +24,35 @@ def _chebyshev_to_monomials(count: int) -> np.ndarray:
     return rows
 
 
-def look_up(values: Any, index: Array) -> Array:
+def look_up(values: Any, index: Int[Array, "*shape"]) -> Array:
     """`values[index]`, without the cost of handling an index out of range."""
     return jnp.asarray(values).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def find_piece(edges: Array, x: Array) -> Array:
-    """Which interval of the `edges` holds x, or is nearest. `searchsorted` takes 7× as long."""
-    depth = (len(edges) - 2).bit_length()
-    starts = jnp.pad(edges[:-1], (0, 2**depth - len(edges) + 1), constant_values=np.inf)
-    piece = jnp.zeros(x.shape, np.int32)
-    for step in 2 ** np.arange(depth, dtype=np.int32)[::-1]:
-        piece += jnp.where(x > look_up(starts, piece + step), step, 0)
-    return piece
+def find_piece(
+    edges: Float[Array, " edge"], x: Float[Array, "*shape"], unroll: bool = True
+) -> Int[Array, "*shape"]:
+    """Which interval of the `edges` holds x, or is nearest. `searchsorted` takes 7× as long.
+
+    Unrolled, the search is quicker on many points. As a loop, it compiles sooner.
+    """
+    last = len(edges) - 2
+    steps = last.bit_length()
+
+    def halve(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
+        piece, stride = state
+        ahead = jnp.minimum(piece + stride, last)
+        return (jnp.where(x > look_up(edges, ahead), ahead, piece), stride >> 1), None
+
+    start = jnp.zeros(x.shape, np.int32), np.int32(2**steps // 2)
+    return jax.lax.scan(halve, start, length=steps, unroll=unroll)[0][0]
 
 
-def _horner(coefficients: Array, piece: Array, x: Array) -> Array:
+def _horner(
+    coefficients: Float[Array, "power piece"],
+    piece: Int[Array, "*shape"],
+    x: Float[Array, "*shape"],
+) -> Float[Array, "*shape"]:
     """Σ_k coefficients[k, piece]·x^k."""
     total = jnp.zeros_like(x)
     for row in reversed(jnp.unstack(coefficients)):
@@ -48,7 +61,12 @@ def _horner(coefficients: Array, piece: Array, x: Array) -> Array:
 
 
 @jax.jit  # So that it is traced once, not once per power.
-def _step(piece: Array, x: Array, total: Array, row: Array) -> Array:
+def _step(
+    piece: Int[Array, "*shape"],
+    x: Float[Array, "*shape"],
+    total: Float[Array, "*shape"],
+    row: Float[Array, " piece"],
+) -> Array:
     return total * x + look_up(row, piece)
 
 

@@ -10,8 +10,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.tree_util import Partial
+from jaxtyping import Array, Float, Scalar
 
 from dsmjax.model.checks import RANGES, checked, one_number
 from dsmjax.numerics.flags import stand_in
@@ -117,7 +117,7 @@ class _Plain:
 
     name: str
 
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
         return _PLAIN[self.name](x)
 
 
@@ -134,7 +134,7 @@ def _sign() -> Standardised:
     return Standardised.of("sign", Partial(_Plain("sign")), measured)
 
 
-def _two_slopes(slope: Array, x: Array) -> Array:
+def _two_slopes(slope: Scalar, x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return jnp.where(x > 0, x, slope * x)
 
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jaxtyping import Array, Float, Scalar
 
 from dsmjax.numerics.polynomials import look_up, piecewise_polynomial, to_monomials
 from dsmjax.numerics.quadrature.panels import REACH, Function, merge_edges, normal_rule
@@ -38,16 +38,16 @@ _SMALL = len(_ROOT_H) - _ORDER
 class Kernel(NamedTuple):
     """All that the theory needs of an activation."""
 
-    powers: Any  # μ₁², Σ_{k≥2} μ_k², μ₂², μ₃²
-    table: Any  # The polynomials of v²/γ² and s²/√h: (2, power, panel)
+    powers: Float[Array, "4"]  # μ₁², Σ_{k≥2} μ_k², μ₂², μ₃²
+    table: Float[Array, "2 power panel"]  # The polynomials of v²/γ² and s²/√h
     status: Any
 
     @property
-    def linear(self) -> Any:
+    def linear(self) -> Scalar:
         return self.powers[0]
 
     @property
-    def nonlinear(self) -> Any:
+    def nonlinear(self) -> Scalar:
         return self.powers[1]
 
     def variances(self, a2: Array, h: Array) -> tuple[Array, Array]:
@@ -109,7 +109,9 @@ def sign_small_noise() -> tuple[float, np.ndarray]:
     return 1 - 2 / np.pi, 2 / np.pi * (_ANGLE - _ROOT_H**2)[:_SMALL]
 
 
-def small_noise_by_quadrature(remainder: Function, edges: Array, kinks: Array) -> Array:
+def small_noise_by_quadrature(
+    remainder: Function, edges: Float[Array, " edge"], kinks: Float[Array, " kink"]
+) -> Float[Array, " level"]:
     """s² = ½ E[(r(u) − r(v))²] at the small noise levels, for the nonlinear `remainder` r.
 
     u, v = x·cos(θ/2) ± y·sin(θ/2). The rule in x is split wherever u or v meets a panel edge,
@@ -122,10 +124,10 @@ def small_noise_by_quadrature(remainder: Function, edges: Array, kinks: Array) -
     ends = np.array([-REACH, REACH])
 
     @recomputed
-    def at(angle: Array) -> Array:
+    def at(angle: Scalar) -> Scalar:
         cos, sin = jnp.cos(angle / 2), jnp.sin(angle / 2)
 
-        def over_x(shift: Array) -> Array:
+        def over_x(shift: Scalar) -> Scalar:
             x, w = normal_rule(
                 merge_edges(ends, (breaks + shift) / cos, (breaks - shift) / cos), 12
             )

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jaxtyping import Array, Float, Scalar
 
 from dsmjax.numerics.frozen import FrozenFunction
 from dsmjax.numerics.quadrature.panels import REACH
@@ -20,7 +20,9 @@ _SWITCHES: dict[str, Callable[..., list[Any]]] = {
 _SCAN = np.linspace(-REACH, REACH, 4096)
 
 
-def switches(function: FrozenFunction, constants: Sequence[Array], point: Array) -> Array:
+def switches(
+    function: FrozenFunction, constants: Sequence[Array], point: Scalar
+) -> Float[Array, " switch"]:
     """Every quantity whose change of sign near `point` would switch a formula."""
     found = [jnp.zeros(0)]
 
@@ -32,7 +34,9 @@ def switches(function: FrozenFunction, constants: Sequence[Array], point: Array)
     return jnp.concatenate(found)
 
 
-def find_kinks(switches: Callable[[Array], Array], capacity: int) -> Array:
+def find_kinks(
+    switches: Callable[[Scalar], Float[Array, " switch"]], capacity: int
+) -> Float[Array, " capacity"]:
     """The first `capacity` points where one of `switches` changes sign, padded with REACH.
 
     The points move with the function's parameters, so derivatives of a jump come out right.
@@ -41,11 +45,11 @@ def find_kinks(switches: Callable[[Array], Array], capacity: int) -> Array:
     flips = positive[:-1] != positive[1:]
     cells, which = jnp.nonzero(flips, size=capacity)
 
-    def locate(cell: Array, index: Array) -> Array:
-        def switch(x: Array) -> Array:
+    def locate(cell: Scalar, index: Scalar) -> Scalar:
+        def switch(x: Scalar) -> Scalar:
             return switches(x)[index]
 
-        def halve(step: Array, left: Array) -> Array:
+        def halve(step: Scalar, left: Scalar) -> Scalar:
             middle = left + (_SCAN[1] - _SCAN[0]) * 0.5**step
             return jnp.where((switch(middle) > 0) == positive[cell, index], middle, left)
 

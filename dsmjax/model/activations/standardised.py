@@ -1,11 +1,10 @@
 """A function standardised under N(0, 1)."""
 
 import dataclasses
-from typing import Any
 
 import equinox as eqx
-from jax import Array
 from jax.tree_util import Partial
+from jaxtyping import Array, Float, Scalar
 
 from .kernel import Kernel, make_kernel
 from .measurement import Measurement
@@ -25,11 +24,11 @@ class Standardised(eqx.Module):
     """
 
     function: Partial
-    mean: Array
-    std: Array
-    hermite: Array
-    kinks: Array
-    edges: Array
+    mean: Scalar
+    std: Scalar
+    hermite: Float[Array, " degree"]
+    kinks: Float[Array, " kink"]
+    edges: Float[Array, " edge"]
     kernel: Kernel
     name: str = eqx.field(static=True)
     is_raw: bool = eqx.field(static=True, default=False)
@@ -40,16 +39,16 @@ class Standardised(eqx.Module):
         kernel = make_kernel(hermite, table, status)
         return cls(function, mean, std, hermite, kinks, edges, kernel, name)
 
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
         return (self.function(x) - self.mean) * (self.scale / self.std)
 
     @property
-    def scale(self) -> Any:
+    def scale(self) -> Scalar | float:
         """The standard deviation of the result."""
         return self.std if self.is_raw else 1.0
 
     @property
-    def status(self) -> Array:
+    def status(self) -> Scalar:
         return self.kernel.status
 
     def with_raw_scale(self) -> "Standardised":

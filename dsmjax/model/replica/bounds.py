@@ -6,8 +6,8 @@ f rises where `explained` = E[E[w | Y, V]²] exceeds ψ_D·q, and falls where it
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.lax import stop_gradient
+from jaxtyping import Scalar
 
 from .fold import Profile
 
@@ -15,7 +15,7 @@ _STEP, _DEEPEST = 0.25, 5.0
 _MARGIN = 1.1  # For the error of the plain grids, which ignore kinks.
 
 
-def rising_until(profile: Profile) -> Array:
+def rising_until(profile: Profile) -> Scalar:
     """A depth up to which f rises for every ψ_D ≤ 1.
 
     No estimator of w explains more than the posterior mean, and the best linear one explains
@@ -24,7 +24,7 @@ def rising_until(profile: Profile) -> Array:
     (v, v_weights), (w, w_weights) = _even_rule(4.5, 120), _even_rule(5.0, 32)
     profile = stop_gradient(profile)
 
-    def rises(depth: Array) -> Array:
+    def rises(depth: Scalar) -> Scalar:
         rest = jnp.exp(-depth)
         signal = profile.signal(jnp.sqrt(1 - rest) * v[None] + jnp.sqrt(rest) * w[:, None])
         mean, slope = np.stack([w_weights, w_weights * w]) @ signal
@@ -35,7 +35,7 @@ def rising_until(profile: Profile) -> Array:
     return jnp.maximum(doubtful - _STEP, 0)
 
 
-def falling_above(profile: Profile, depth: Array) -> Array:
+def falling_above(profile: Profile, depth: Scalar) -> Scalar:
     """A value of ψ_D above which f only falls past `depth`.
 
     No channel explains more of w than a linear one with the same signal-to-noise ratio, and

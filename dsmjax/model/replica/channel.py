@@ -15,63 +15,63 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.lax import stop_gradient
+from jaxtyping import Array, Float, Scalar
 
 from dsmjax.numerics.quadrature.marching import integrate
 from dsmjax.numerics.quadrature.panels import panel_rule
 
-from .fold import NUDGE, RADIUS, Profile, Ruler
+from .fold import NUDGE, RADIUS, Mesh, Profile
 from .local import Averages, local_averages
 
 _V_TOLERANCE, _LOCAL_TOLERANCE = 1e-6, 1e-9
 _Y_STEP, _Y_BLOCK = 0.62, 40
-_U_ORDER, _SPREADS_PER_PANEL = 32, 16.0
-_NEARBY = 20.0  # In spreads. Across a wider gap, the nodes between two priors would be wasted.
+_U_ORDER, _STDS_PER_PANEL = 32, 16.0
+_NEARBY = 20.0  # In stds. Across a wider gap, the nodes between two priors would be wasted.
 
 
 class _Rule(NamedTuple):
     """What the two inner integrals share at one overlap."""
 
     profile: Profile
-    spread: Array  # √(1 − q)
-    ruler: Ruler  # The profile's, with the panels that the prior needs too.
-    y_step: Array
-    shift: Array
+    std: Scalar  # Of the prior on u: √(1 − q).
+    mesh: Mesh  # The profile's, with the panels that the prior needs too.
+    y_step: Scalar
+    shift: Scalar
 
 
 class _Pieces(NamedTuple):
     """The fold's monotone pieces, cut to where the priors on u have weight."""
 
-    ends: Array  # (piece, 2)
-    signals: Array  # At those ends.
-    first: Array  # Pieces outside first ≤ index < stop are empty.
-    stop: Array
+    ends: Float[Array, "piece 2"]
+    signals: Float[Array, "piece 2"]  # At those ends.
+    first: Scalar  # Pieces outside first ≤ index < stop are empty.
+    stop: Scalar
 
 
-_Moments = tuple[Array, Array]
+_Moments = tuple[Float[Array, "3 v y"], Float[Array, " v"]]
 
 
-def averages(profile: Profile, depth: Array, fineness: Array, shift: Array) -> Averages:
+def averages(profile: Profile, depth: Scalar, fineness: Scalar, shift: Scalar) -> Averages:
     """The averages at the overlap q = 1 − exp(−depth).
 
     `fineness` ≥ 1 refines all three rules. `shift`, in [0, 1), moves their nodes, which changes
     the result by about its error.
     """
-    root_q, spread = jnp.sqrt(-jnp.expm1(-depth)), jnp.exp(-depth / 2)
-    panels = profile.ruler.panels + profile.ruler.u / (_SPREADS_PER_PANEL * spread)
-    ruler = profile.ruler._replace(panels=fineness * panels)
-    rule = _Rule(profile, spread, ruler, _Y_STEP / fineness, shift)
+    root_q, std = jnp.sqrt(-jnp.expm1(-depth)), jnp.exp(-depth / 2)
+    panels = profile.mesh.panels + profile.mesh.u / (_STDS_PER_PANEL * std)
+    mesh = profile.mesh._replace(panels=fineness * panels)
+    rule = _Rule(profile, std, mesh, _Y_STEP / fineness, shift)
 
-    def integrand(v: Array) -> Array:
-        centres, reach = root_q * v, spread * jnp.sqrt(jnp.maximum(RADIUS**2 - v**2, 0))
-        rows, error = local_averages(profile, centres, spread, shift)
+    def integrand(v: Float[Array, " v"]) -> Float[Array, "v 4"]:
+        centres, reach = root_q * v, std * jnp.sqrt(jnp.maximum(RADIUS**2 - v**2, 0))
+        rows, error = local_averages(profile, centres, std, shift)
         is_smooth = (jnp.abs(centres[:, None] - profile.fold.kinks[None]) > reach[:, None]).all(1)
         is_done = is_smooth & (_normal(v) * error < _LOCAL_TOLERANCE / fineness**6)
 
         def add_group(state: tuple[Array, Array]) -> tuple[Array, Array]:
             is_done, rows = state
-            ends_group = jnp.append((jnp.diff(centres) > _NEARBY * spread) | is_done[1:], True)
+            ends_group = jnp.append((jnp.diff(centres) > _NEARBY * std) | is_done[1:], True)
             group = ~is_done & (np.arange(len(v)) <= jnp.argmax(ends_group & ~is_done))
             low = (centres - reach).min(where=group, initial=np.inf)
             high = (centres + reach).max(where=group, initial=-np.inf)
@@ -81,16 +81,18 @@ def averages(profile: Profile, depth: Array, fineness: Array, shift: Array) -> A
         _, rows = jax.lax.while_loop(lambda state: ~state[0].all(), add_group, (is_done, rows))
         return _normal(v)[:, None] * rows
 
-    # A kink shows in V as a feature one spread wide, which wide panels could step over.
-    beside_kinks = profile.fold.kinks[:, None] + spread * np.array([[-RADIUS, RADIUS]])
-    stops = jnp.where(spread < 0.2, beside_kinks.ravel() / root_q, RADIUS)
+    # A kink shows in V as a feature one std wide, which wide panels could step over.
+    beside_kinks = profile.fold.kinks[:, None] + std * np.array([[-RADIUS, RADIUS]])
+    stops = jnp.where(std < 0.2, beside_kinks.ravel() / root_q, RADIUS)
     stops = jnp.append(jnp.clip(stops, -RADIUS, RADIUS), np.array([-RADIUS, RADIUS]))
     first_width = RADIUS * (0.9 + 0.2 * shift)
     size = len(Averages._fields)
     return Averages(*integrate(integrand, size, stops, first_width, _V_TOLERANCE / fineness**6))
 
 
-def _over_y(rule: _Rule, centres: Array, low: Array, high: Array) -> Array:
+def _over_y(
+    rule: _Rule, centres: Float[Array, " v"], low: Scalar, high: Scalar
+) -> Float[Array, "v 4"]:
     """Rows of `Averages` given each of `centres` = √q·V, counting u from `low` to `high` only."""
     breaks = jnp.clip(rule.profile.breaks, low, high)
     ends = jnp.stack([breaks[:-1], breaks[1:]], axis=1)
@@ -101,7 +103,7 @@ def _over_y(rule: _Rule, centres: Array, low: Array, high: Array) -> Array:
     strongest = signals.max(where=used[:, None], initial=-np.inf)
     start = weakest - RADIUS - rule.shift * rule.y_step
 
-    def add_block(index: Array, total: Array) -> Array:
+    def add_block(index: Scalar, total: Float[Array, "v 4"]) -> Float[Array, "v 4"]:
         y = start + rule.y_step * (index * _Y_BLOCK + np.arange(_Y_BLOCK))
         # Moments of the signal are taken about a nearby value, so that they do not cancel.
         origin = jnp.clip(y[_Y_BLOCK // 2], weakest, strongest)
@@ -117,31 +119,36 @@ def _over_y(rule: _Rule, centres: Array, low: Array, high: Array) -> Array:
     )
 
 
-def _over_u(rule: _Rule, pieces: _Pieces, centres: Array, y: Array, origin: Array) -> _Moments:
+def _over_u(
+    rule: _Rule, pieces: _Pieces, centres: Float[Array, " v"], y: Float[Array, " y"], origin: Scalar
+) -> _Moments:
     """∫ P(u, y | V)·(1, w, d) du for each V and y, where d is the signal less `origin`.
 
     Then the same for d², summed over y. The panels do not depend on y, only the choice among
     them does. Their error in P(y | V) then oscillates in y, and cancels to first order.
     """
+    mesh = rule.mesh
 
-    def add_piece(index: Array, sums: _Moments) -> _Moments:
+    def add_piece(index: Scalar, sums: _Moments) -> _Moments:
         ends, (at_left, at_right) = pieces.ends[index], pieces.signals[index]
-        _, (travelled, _), (begin, end) = rule.ruler.where("u", stop_gradient(ends))
+        _, (variation, _), (begin, end) = mesh.interpolate(mesh.u, stop_gradient(ends))
         count = jnp.ceil(end - begin)
         size = (end - begin) / jnp.maximum(count, 1)
         # Only the panels on which the signal comes within RADIUS of some y.
         near = jnp.stack([y[0] - RADIUS, y[-1] + RADIUS]) - at_left
-        near = travelled + jnp.where(at_right >= at_left, near, -near[::-1])
-        first, stop = jnp.clip((rule.ruler.where("travel", near).panels - begin) / size, 0, count)
+        near = variation + jnp.where(at_right >= at_left, near, -near[::-1])
+        first, stop = jnp.clip(
+            (mesh.interpolate(mesh.variation, near).panels - begin) / size, 0, count
+        )
 
-        def add_panel(panel: Array, sums: _Moments) -> _Moments:
+        def add_panel(panel: Scalar, sums: _Moments) -> _Moments:
             k = panel + np.arange(2)
-            edges = rule.ruler.where("panels", begin + k * size).u
+            edges = mesh.interpolate(mesh.panels, begin + k * size).u
             # The outer edges follow a kink that moves, which gives a jump its derivative.
             edges = jnp.where(k <= 0, ends[0], jnp.where(k >= count, ends[1], edges))
             u, weights = panel_rule(edges, _U_ORDER)
-            w = (u[None] - centres[:, None]) / rule.spread
-            prior = weights[None] / rule.spread * _normal(w)
+            w = (u[None] - centres[:, None]) / rule.std
+            prior = weights[None] / rule.std * _normal(w)
             d = rule.profile.signal(u) - origin
             likelihood = _normal((y - origin)[None] - d[:, None])
             moments = jnp.stack([prior, prior * w, prior * d[None]]) @ likelihood

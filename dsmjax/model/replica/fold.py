@@ -5,29 +5,30 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.tree_util import Partial
+from jaxtyping import Array, Float, Scalar
 
 from dsmjax.model.activations.kernel import Kernel
 from dsmjax.model.activations.standardised import Standardised
+from dsmjax.numerics.polynomials import find_piece, look_up
 
 RADIUS = 7.2  # Normal variables are cut off here. In two dimensions that drops a mass of 6e-12.
 NUDGE = 1e-12  # Far enough from a jump to be on a known side of it.
 
 _MOST_PIECES = 96
-_FARTHEST = 3e5
+_MOST_VARIATION = 3e5
 _SAMPLES_PER_CELL = 24
-_TRAVEL_PER_PANEL = 26.0
+_VARIATION_PER_PANEL = 26.0
 
 
 class Fold(NamedTuple):
     """A `Standardised` without its name, so that the members of a family compile only once."""
 
     function: Partial
-    mean: Array
-    std: Array
-    kinks: Array
-    edges: Array
+    mean: Scalar
+    std: Scalar
+    kinks: Float[Array, " kink"]
+    edges: Float[Array, " edge"]
     kernel: Kernel
 
     @classmethod
@@ -36,58 +37,54 @@ class Fold(NamedTuple):
         guides = jax.lax.stop_gradient((f.edges, f.kernel))
         return cls(f.function, f.mean, f.std, f.kinks, *guides)
 
-    def __call__(self, u: Array) -> Array:
+    def __call__(self, u: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
         return (self.function(u) - self.mean) / self.std
 
 
-class Ruler(NamedTuple):
-    """Three increasing measures of the way from −RADIUS, to convert between."""
+class Mesh(NamedTuple):
+    """Three increasing coordinates along u, each from u = −RADIUS.
 
-    u: Array
-    travel: Array  # How far the signal has moved, jumps aside.
-    panels: Array  # How many quadrature panels that has needed.
+    Even steps in `panels` give edges that are dense where the signal is steep, and `variation`
+    finds where on a monotone piece the signal takes a given value.
+    """
 
-    def where(self, measure: str, values: Array) -> "Ruler":
-        """All three at the points where one of them takes `values`, by linear interpolation."""
-        marks = getattr(self, measure)
-        last = len(marks) - 2
+    u: Float[Array, " point"]
+    variation: Float[Array, " point"]  # The signal's total variation so far, jumps aside.
+    panels: Float[Array, " point"]  # How many quadrature panels that has needed.
 
-        def halve(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-            index, stride = state
-            ahead = jnp.minimum(index + stride, last)
-            return jnp.where(marks[ahead] <= values, ahead, index), stride >> 1
-
-        steps = last.bit_length()
-        start = jnp.zeros(values.shape, np.uint32), jnp.uint32(2 ** (steps - 1))
-        index, _ = jax.lax.fori_loop(0, steps, halve, start)
-        before, after = (Ruler(*(row[i] for row in self)) for i in (index, index + 1))
-        low, high = getattr(before, measure), getattr(after, measure)
+    def interpolate(self, known: Float[Array, " point"], values: Float[Array, " n"]) -> "Mesh":
+        """All three coordinates at the points where one of them, `known`, takes `values`."""
+        index = find_piece(known, values, unroll=False)
+        low, high = look_up(known, index), look_up(known, index + 1)
         share = jnp.clip((values - low) / (high - low + 1e-100), 0, 1)
-        return Ruler(*(a + share * (b - a) for a, b in zip(before, after, strict=True)))
+        ends = ((look_up(row, index), look_up(row, index + 1)) for row in self)
+        return Mesh(*(before + share * (after - before) for before, after in ends))
 
 
 class Profile(NamedTuple):
     """The signal gain·σ(u), in units of the noise, over |u| ≤ RADIUS."""
 
     fold: Fold
-    gain: Array
-    breaks: Array  # The sorted ends of the pieces on which σ is smooth and monotone.
-    ruler: Ruler
+    gain: Scalar
+    breaks: Float[
+        Array, " piece+1"
+    ]  # The sorted ends of the pieces on which σ is smooth and monotone.
+    mesh: Mesh
 
-    def signal(self, u: Array) -> Array:
+    def signal(self, u: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
         return self.gain * self.fold(u)
 
     @property
-    def has_every_piece(self) -> Array:
+    def has_every_piece(self) -> Scalar:
         return self.breaks[-1] == RADIUS
 
     @property
-    def is_affordable(self) -> Array:
+    def is_affordable(self) -> Scalar:
         """The cost of an average grows with the signal's range, so without bound as t → 0."""
-        return self.ruler.travel[-1] < _FARTHEST
+        return self.mesh.variation[-1] < _MOST_VARIATION
 
 
-def survey(fold: Fold, gain: Array) -> Profile:
+def make_profile(fold: Fold, gain: Scalar) -> Profile:
     fixed, fixed_gain = jax.lax.stop_gradient((fold, gain))
     u, rise, size = _sample(fixed)
 
@@ -100,10 +97,10 @@ def survey(fold: Fold, gain: Array) -> Profile:
     step, distance = jnp.diff(u), jnp.abs(rise)
     # However loud the noise, the panels must still follow the fold itself.
     steepness = jnp.maximum(fixed_gain, 12 / (1 + size)) * distance / (step + NUDGE)
-    # The term in `step` keeps the travel increasing where the fold is flat.
+    # The term in `step` keeps the variation increasing where the fold is flat.
     moves = fixed_gain * distance + 1e-6 * step
-    travel, panels = _accumulate(step, moves, _TRAVEL_PER_PANEL / (steepness + NUDGE))
-    return Profile(fold, gain, jnp.sort(breaks)[: _MOST_PIECES + 1], Ruler(u, travel, panels))
+    variation, panels = _accumulate(step, moves, _VARIATION_PER_PANEL / (steepness + NUDGE))
+    return Profile(fold, gain, jnp.sort(breaks)[: _MOST_PIECES + 1], Mesh(u, variation, panels))
 
 
 def _sample(fold: Fold) -> tuple[Array, Array, Array]:
@@ -116,17 +113,19 @@ def _sample(fold: Fold) -> tuple[Array, Array, Array]:
     return jnp.append(u[:, :-1], RADIUS), jnp.diff(values).ravel(), jnp.abs(values[:, 1:]).ravel()
 
 
-def _accumulate(steps: Array, moves: Array, widths: Array) -> tuple[Array, Array]:
+def _accumulate(
+    steps: Float[Array, " cell"], moves: Float[Array, " cell"], widths: Float[Array, " cell"]
+) -> tuple[Array, Array]:
     """Running totals of `moves`, and of the panels that cover `steps` at these `widths`.
 
     Beside a steep stretch, a panel is made no wider than twice its distance from it.
     """
 
-    def narrow(beside: Array, here: Array) -> tuple[Array, Array]:
+    def narrow(beside: Scalar, here: Float[Array, "3"]) -> tuple[Array, Array]:
         width = jnp.minimum(here[0], beside + 2 * here[1])
         return width, here.at[0].set(width)
 
-    def add(totals: Array, here: Array) -> tuple[Array, Array]:
+    def add(totals: Float[Array, "2"], here: Float[Array, "3"]) -> tuple[Array, Array]:
         totals += jnp.stack([here[2], here[1] / here[0]])
         return totals, totals
 

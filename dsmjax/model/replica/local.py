@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jaxtyping import Array, Float, Scalar
 from numpy.polynomial import hermite_e
 
 from dsmjax.numerics.elementary import shared
@@ -39,32 +39,36 @@ _TO_SLOPES = hermite_e.hermeval(
 
 
 def local_averages(
-    profile: Profile, centres: Array, spread: Array, shift: Array
-) -> tuple[Array, Array]:
+    profile: Profile, centres: Float[Array, " v"], std: Scalar, shift: Scalar
+) -> tuple[Float[Array, "v 4"], Float[Array, " v"]]:
     """Rows of `Averages` given each of `centres` = √q·V, and an estimate of each row's error.
+
+    `std` = √(1 − q) is that of the prior on u.
 
     Two rules with interleaved nodes err in opposite directions, so their mean is better than
     their difference suggests. The estimate assumes that no kink is in reach.
     """
     offsets = _HALF_SPACING * (shift - np.repeat([0, 1], len(centres)))
-    first, second = jnp.split(_gauss_hermite(profile, jnp.tile(centres, 2), spread, offsets), 2)
+    first, second = jnp.split(_gauss_hermite(profile, jnp.tile(centres, 2), std, offsets), 2)
     rows = (first + second) / 2
     return rows, jnp.abs(first - second).sum(1) + jnp.abs(Averages(*rows.T).mass - 1)
 
 
-def _gauss_hermite(profile: Profile, centres: Array, spread: Array, offsets: Array) -> Array:
+def _gauss_hermite(
+    profile: Profile, centres: Float[Array, " v"], std: Scalar, offsets: Float[Array, " v"]
+) -> Float[Array, "v 4"]:
     """The rule is in variables that a linear signal makes standard normal: x for Y, z for w."""
     x, z = _X[:, None] + offsets[None], _Z[:, None, None] + offsets[None, None]
-    slope = (_X_WEIGHTS * _X) @ profile.signal(centres[None] + spread * _X[:, None])
+    slope = (_X_WEIGHTS * _X) @ profile.signal(centres[None] + std * _X[:, None])
     noise_share = jax.lax.rsqrt(1 + slope**2)[None]
     # For a linear signal, the posterior mean of w and the noise that goes with it.
     mode, noise = shared((slope[None] * noise_share * x, noise_share * x))
     # Y = at_mode + noise follows the fold's bend, so the posterior on w stays around `mode`.
-    at_mode = shared(profile.signal(centres[None] + spread * mode))
+    at_mode = shared(profile.signal(centres[None] + std * mode))
     dy_dx = _TO_SLOPES @ (at_mode - at_mode[_X_ORDER // 2, None]) + noise_share
 
     w = mode[None] + z / dy_dx[None]
-    d = shared(profile.signal(centres[None, None] + spread * w) - at_mode[None])
+    d = shared(profile.signal(centres[None, None] + std * w) - at_mode[None])
     # The Jacobians dy/dx and dw/dz cancel, and the rule's own normal weight is divided out.
     unweighted = _X[None, :, None] ** 2 + _Z[:, None, None] ** 2
     joint = shared(jnp.exp((unweighted - w**2 - (noise[None] - d) ** 2) / 2))

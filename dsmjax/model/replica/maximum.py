@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.lax import stop_gradient
+from jaxtyping import Float, Scalar
 
 from dsmjax.execution.pointwise import pointwise
 from dsmjax.execution.threads import on_threads
@@ -19,8 +20,8 @@ from dsmjax.numerics.solvers.bracket import bracketed_root
 from dsmjax.numerics.tracing import is_traced
 from dsmjax.results import Status, first_failure, unless
 
-from .fold import Fold, survey
-from .table import Panel, Table, tabulate
+from .fold import Fold, make_profile
+from .table import OverlapTable, Panel, tabulate
 
 # A point is flagged if its estimated error exceeds one of these. The overlap is allowed more,
 # because at a continuous transition its error is the square root of the table's.
@@ -38,22 +39,22 @@ class Maximum(NamedTuple):
 class _Time(NamedTuple):
     """All that the points at one time share."""
 
-    t: Array
-    table: Table
-    depths: Array
-    overlaps: Array
-    explained: Array
-    is_affordable: Array
+    t: Scalar
+    table: OverlapTable
+    depths: Float[Array, " cell"]
+    overlaps: Float[Array, " cell"]
+    explained: Float[Array, " cell"]
+    is_affordable: Scalar
 
 
 class _Peak(NamedTuple):
     """A local maximum of f."""
 
-    panel: Array
-    depth: Array
-    height: Array  # ψ_D·f, less a term that does not depend on q.
-    lead: Array  # Over the next highest, less the errors of both.
-    converged: Array
+    panel: Scalar
+    depth: Scalar
+    height: Scalar  # ψ_D·f, less a term that does not depend on q.
+    lead: Scalar  # Over the next highest, less the errors of both.
+    converged: Scalar
 
 
 def maximise(fold: Fold, t: Array, psi_D: Array) -> Maximum:
@@ -101,29 +102,29 @@ def _solve(columns: tuple[Array, ...], fold: Fold) -> Array:
         return time, jnp.stack(_global_maximum(time, psi_D))
 
     order = jnp.lexsort(stop_gradient(columns[::-1]))
-    no_time = _scanned(jnp.array(np.nan, float), Table.empty(), jnp.array(False))
+    no_time = _scanned(jnp.array(np.nan, float), OverlapTable.empty(), jnp.array(False))
     _, rows = jax.lax.scan(visit, no_time, tuple(column[order] for column in columns))
     return jnp.zeros_like(rows).at[order].set(rows)
 
 
 @jax.jit
-def _at_time(fold: Fold, t: Array, least_psi_D: Array) -> _Time:
-    profile = survey(fold, jnp.exp(-t) / jnp.sqrt(signal_and_noise(t)[1]))
+def _at_time(fold: Fold, t: Scalar, least_psi_D: Scalar) -> _Time:
+    profile = make_profile(fold, jnp.exp(-t) / jnp.sqrt(signal_and_noise(t)[1]))
     return _scanned(t, tabulate(profile, least_psi_D), profile.is_affordable)
 
 
 @jax.jit
-def _rows(time: _Time, psi_D: Array) -> Array:
+def _rows(time: _Time, psi_D: Float[Array, " point"]) -> Float[Array, "point 4"]:
     """Rows of `Maximum`. The fold plays no part, so this compiles once for all of them."""
     return jax.lax.map(lambda ratio: jnp.stack(_global_maximum(time, ratio)), psi_D)
 
 
-def _scanned(t: Array, table: Table, is_affordable: Array) -> _Time:
+def _scanned(t: Scalar, table: OverlapTable, is_affordable: Scalar) -> _Time:
     depths, explained = stop_gradient(table.scan(_SCAN_PER_PANEL))
     return _Time(t, table, depths, -jnp.expm1(-depths), explained, is_affordable)
 
 
-def _global_maximum(time: _Time, psi_D: Array) -> Maximum:
+def _global_maximum(time: _Time, psi_D: Scalar) -> Maximum:
     peak = _highest_peak(time, psi_D)
     panel = time.table.panel(peak.panel)
     is_accurate = _is_accurate(*stop_gradient((panel, peak.depth, psi_D))) & (peak.lead > 0)
@@ -142,7 +143,7 @@ def _global_maximum(time: _Time, psi_D: Array) -> Maximum:
     return found._replace(status=status.astype(float))
 
 
-def _highest_peak(time: _Time, psi_D: Array) -> _Peak:
+def _highest_peak(time: _Time, psi_D: Scalar) -> _Peak:
     """Refine every cell of the scan in which f stops rising, and keep the best."""
     cells = np.arange(len(time.depths))
     rises = (time.explained > psi_D * time.overlaps) | (cells == 0)  # Tables start where f′ ≥ 0.
@@ -173,7 +174,7 @@ def _highest_peak(time: _Time, psi_D: Array) -> _Peak:
     return jax.lax.while_loop(lambda state: state[0] < len(cells), refine, start)[1]
 
 
-def _is_accurate(panel: Panel, depth: Array, psi_D: Array) -> Array:
+def _is_accurate(panel: Panel, depth: Scalar, psi_D: Scalar) -> Array:
     """Carry the table's error through f′ = 0, to E* and to the overlap."""
     slope, curve, rest = panel.at(depth, 1), panel.at(depth, 2), jnp.exp(-depth)
     first, second = slope.explained - psi_D * rest, curve.explained + psi_D * rest

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jaxtyping import Array, Float, Scalar
 
 from .panels import panel_rule
 
@@ -15,11 +15,11 @@ _ORDER = 24
 _MOST_PANELS = 400
 
 
-class _March(NamedTuple):
-    left: Array
-    width: Array
-    total: Array
-    tries: Array
+class _Integration(NamedTuple):
+    left: Scalar
+    width: Scalar
+    total: Float[Array, " size"]
+    tries: Scalar
 
 
 @functools.cache
@@ -31,12 +31,16 @@ def _last_coefficients() -> np.ndarray:
 
 
 def integrate(
-    f: Callable[[Array], Array], size: int, stops: Array, first_width: Array, tolerance: Array
-) -> Array:
+    f: Callable[[Float[Array, " node"]], Float[Array, "node size"]],
+    size: int,
+    stops: Float[Array, " stop"],
+    first_width: Scalar,
+    tolerance: Scalar,
+) -> Float[Array, " size"]:
     """∫ f dx from the least of `stops` to the greatest, or NaN if f cannot be resolved.
 
     Args:
-        f: maps the sorted nodes of one panel to an array (node, `size`).
+        f: maps the sorted nodes of one panel to `size` integrands at each.
         stops: points that no panel straddles. List any feature that the nodes could miss.
         first_width: of the first panel to try.
         tolerance: on the error of interpolating f on a panel. Gauss's rule has twice the degree,
@@ -47,31 +51,31 @@ def integrate(
     stops = jax.lax.stop_gradient(stops)
     end = stops.max()
 
-    def advance(march: _March) -> _March:
-        next_stop = jnp.where(stops > march.left, stops, end).min()
+    def advance(state: _Integration) -> _Integration:
+        next_stop = jnp.where(stops > state.left, stops, end).min()
         # Going a little further than planned is cheaper than leaving a sliver.
-        planned = march.left + march.width
-        right = jnp.where(planned + march.width / 4 < next_stop, planned, next_stop)
-        nodes, weights = panel_rule(jnp.stack([march.left, right]), _ORDER)
+        planned = state.left + state.width
+        right = jnp.where(planned + state.width / 4 < next_stop, planned, next_stop)
+        nodes, weights = panel_rule(jnp.stack([state.left, right]), _ORDER)
         terms = weights[:, None] * f(nodes)
         error = jax.lax.stop_gradient(jnp.abs(_last_coefficients() @ terms).max())
         growth = jnp.clip(0.9 * (tolerance / error) ** (1 / 10), 0.4, 3)
-        width = (right - march.left) * growth
+        width = (right - state.left) * growth
         accepted = error <= tolerance
-        return _March(
-            jnp.where(accepted, right, march.left),
+        return _Integration(
+            jnp.where(accepted, right, state.left),
             jnp.where(
                 accepted,
-                jnp.maximum(width, march.width),
-                jnp.minimum(width, 0.6 * (right - march.left)),
+                jnp.maximum(width, state.width),
+                jnp.minimum(width, 0.6 * (right - state.left)),
             ),
-            march.total + jnp.where(accepted, terms.sum(0), 0),
-            march.tries + 1,
+            state.total + jnp.where(accepted, terms.sum(0), 0),
+            state.tries + 1,
         )
 
     last = jax.lax.while_loop(
-        lambda march: (march.left < end) & (march.width > 0) & (march.tries < _MOST_PANELS),
+        lambda state: (state.left < end) & (state.width > 0) & (state.tries < _MOST_PANELS),
         advance,
-        _March(stops.min(), first_width, jnp.zeros(size), jnp.zeros((), int)),
+        _Integration(stops.min(), first_width, jnp.zeros(size), jnp.zeros((), int)),
     )
     return jnp.where(last.left < end, jnp.nan, last.total)

@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jaxtyping import Array, Float, Scalar
 
-# The normal density is below 1e-36 past this, which leaves room for functions that grow.
+# The normal density is below 1e-36 past this, which allows for functions that grow.
 REACH = 13.0
 
 Function = Callable[[Array], Array]
@@ -28,10 +28,8 @@ def panel_rule(edges: Any, order: int) -> tuple[Any, Any]:
     """
     nodes, weights = _legendre(order)
     left, width = edges[..., :-1, None], (edges[..., 1:] - edges[..., :-1])[..., None]
-    shape = (*edges.shape[:-1], -1)
-    return (left + width * nodes[(None,) * edges.ndim]).reshape(shape), (
-        width * weights[(None,) * edges.ndim]
-    ).reshape(shape)
+    batch, flat = (None,) * edges.ndim, (*edges.shape[:-1], -1)
+    return (left + width * nodes[batch]).reshape(flat), (width * weights[batch]).reshape(flat)
 
 
 def normal_rule(edges: Any, order: int) -> tuple[Any, Any]:
@@ -41,13 +39,15 @@ def normal_rule(edges: Any, order: int) -> tuple[Any, Any]:
     return nodes, weights * density
 
 
-def merge_edges(*parts: Any) -> Array:
+def merge_edges(*parts: Any) -> Float[Array, "*batch edge"]:
     """One sorted list of panel edges within ±REACH, along the last axis."""
     edges = jnp.concatenate(parts, axis=-1)
     return jnp.sort(jnp.where(jnp.abs(edges) <= REACH, edges, jnp.sign(edges) * REACH), axis=-1)
 
 
-def adapt_edges(function: Function, kinks: Array, count: int) -> tuple[Array, Array]:
+def adapt_edges(
+    function: Function, kinks: Float[Array, " kink"], count: int
+) -> tuple[Float[Array, " count"], Scalar]:
     """Choose `count` edges that, merged with `kinks`, resolve the mean and variance of `function`.
 
     Returns them with an estimate of the relative error that remains. Not differentiable.
@@ -55,7 +55,9 @@ def adapt_edges(function: Function, kinks: Array, count: int) -> tuple[Array, Ar
     # Off-centre, so that no edge ties with a kink at a round number and hides its motion.
     start = np.array([-REACH, -9.1, -6.1, -3.9, -1.9, 0.07, 2.1, 4.1, 6.3, 9.3, REACH])
 
-    def errors(edges: Array) -> tuple[Array, Array]:
+    def errors(
+        edges: Float[Array, " count"],
+    ) -> tuple[Float[Array, " panel"], Float[Array, " panel"]]:
         merged = merge_edges(edges, kinks)
         middles = (merged[:-1] + merged[1:]) / 2
         x, w = normal_rule(merged, 10)

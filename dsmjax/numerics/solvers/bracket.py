@@ -5,27 +5,28 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float, Scalar
 
-Elementwise = Callable[[Array], Array]
+_Values = Float[Array, "*shape"]
+Elementwise = Callable[[_Values], _Values]
 
 _MOST_STEPS = 100
 
 
 class Root(NamedTuple):
-    value: Array
-    converged: Array
+    value: _Values
+    converged: Bool[Array, "*shape"]
 
 
-class _Search(NamedTuple):
-    x: Array
-    positive: Array
-    negative: Array
-    last_step: Array
-    converged: Array
-    active: Array
-    steps: Array
+class _Bracket(NamedTuple):
+    x: _Values
+    positive: _Values
+    negative: _Values
+    last_step: _Values
+    converged: Bool[Array, "*shape"]
+    active: Bool[Array, "*shape"]
+    steps: Scalar
 
 
 def bracketed_root(
@@ -44,11 +45,11 @@ def bracketed_root(
     ends = jnp.broadcast_arrays(jnp.asarray(positive, float), jnp.asarray(negative, float))
     first, second = jax.lax.stop_gradient(ends)
 
-    def solve(f: Elementwise, start: Array) -> tuple[Array, Array]:
+    def solve(f: Elementwise, start: _Values) -> tuple[Array, Array]:
         root = _search(f, start, first, second, tolerance)
         return root.value, root.converged.astype(float)  # `custom_root` needs a float here.
 
-    def divide_by_slope(linearised: Elementwise, change: Array) -> Array:
+    def divide_by_slope(linearised: Elementwise, change: _Values) -> Array:
         slope = linearised(jnp.ones_like(change))
         # A zero or NaN here would reach, through shared parameters, every other element.
         return change / jnp.where(jnp.abs(slope) > 0, slope, 1)
@@ -59,9 +60,9 @@ def bracketed_root(
 
 
 def _search(
-    f: Elementwise, start: Array, positive: Array, negative: Array, tolerance: float
+    f: Elementwise, start: _Values, positive: _Values, negative: _Values, tolerance: float
 ) -> Root:
-    def advance(old: _Search) -> _Search:
+    def advance(old: _Bracket) -> _Bracket:
         x = old.x
         value, slope = jax.jvp(f, (x,), (jnp.ones_like(x),))
         above, below = jnp.where(value > 0, x, old.positive), jnp.where(value < 0, x, old.negative)
@@ -77,13 +78,13 @@ def _search(
         active = ~(arrived | narrow | jnp.isnan(value))
         new = x + step, above, below, step, converged, active
         kept = (jnp.where(old.active, a, b) for a, b in zip(new, old[:-1], strict=True))
-        return _Search(*kept, steps=old.steps + 1)
+        return _Bracket(*kept, steps=old.steps + 1)
 
     everywhere = jnp.ones(start.shape, bool)
     width = negative - positive
     end = jax.lax.while_loop(
-        lambda search: search.active.any() & (search.steps < _MOST_STEPS),
+        lambda bracket: bracket.active.any() & (bracket.steps < _MOST_STEPS),
         advance,
-        _Search(start, positive, negative, width, ~everywhere, everywhere, jnp.zeros((), int)),
+        _Bracket(start, positive, negative, width, ~everywhere, everywhere, jnp.zeros((), int)),
     )
     return Root(end.x, end.converged)

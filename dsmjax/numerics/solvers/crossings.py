@@ -2,9 +2,9 @@
 
 A fixed grid steps over narrow peaks, and over extrema that barely reach the level. This walks
 from left to right instead. The values and slopes at a step's two ends define a cubic, which lies
-within the span of its four Bézier control points. A step is taken only if those leave no room
-for a hidden crossing, and is shortened otherwise. So the walk slows down at an extremum until
-it knows on which side of the level that lies, and strides on where the level is far away.
+within the span of its four Bézier control points. A step is taken only if those rule out
+a hidden crossing, and is shortened otherwise. So the steps shrink at an extremum until it is
+known on which side of the level that lies, and grow where the level is far away.
 
 A step that brackets a crossing is shortened to end on it. That locates the crossing without a
 second search, which would compile the curves a second time.
@@ -15,16 +15,18 @@ from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jaxtyping import Array, Bool, Float, Scalar
 
 T = TypeVar("T")
-# Maps positions (points,) to positive values (curves, points) and gauges (gauges, curves, points).
-# The gauges are monotone, and a curve bends only as fast as one of its gauges moves.
-Curves = Callable[[Array], tuple[Array, Array]]
+_Floats, _Flags = Float[Array, " point"], Bool[Array, " point"]
+_PerCurve, _Monitors = Float[Array, "curve point"], Float[Array, "monitor curve point"]
+# Maps positions to positive values and to monitor functions, as in adaptive meshing. Those are
+# monotone, and a curve bends only as fast as one of its monitors changes, so they limit the step.
+Curves = Callable[[_Floats], tuple[_PerCurve, _Monitors]]
 
-_STRIDE = 1.5  # The most that a gauge may move in one step.
-_AIM = 0.75 * _STRIDE
-_CREEP = 1e-6  # A step that moves no gauge more can hide only its square, which rounding drowns.
+_MOST_CHANGE = 1.5  # Of a monitor, in one step.
+_TARGET_CHANGE = 0.75 * _MOST_CHANGE
+_TINY_CHANGE = 1e-6  # Such a step can hide only its square, which rounding drowns.
 _TOLERANCE = 1e-7  # On a crossing's distance from a sample, in steps. The error is its square.
 _ROUNDING = 1e-14  # Of a value or a position, relative to it.
 _NARROW = 1e-5  # A peak this narrow, with both flanks above the level, is not worth climbing.
@@ -33,48 +35,48 @@ _MOST_TRIALS = 400  # For each curve.
 
 
 class Crossings(NamedTuple):
-    first: Array  # Where the last curve falls to its level for the first time; NaN if never.
-    last: Array  # And for the last time.
-    starts_below: Array
-    ends_below: Array
-    end_values: Array
-    finished: Array  # False if a curve was NaN, or could not be resolved.
+    first: _Floats  # Where the last curve falls to its level for the first time; NaN if never.
+    last: _Floats  # And for the last time.
+    starts_below: _Flags
+    ends_below: _Flags
+    end_values: _PerCurve
+    finished: _Flags  # False if a curve was NaN, or could not be resolved.
 
 
 class _Sample(NamedTuple):
-    x: Array
-    value: Array
-    height: Array  # log(value/level)
-    slope: Array  # Of the height.
-    gauges: Array
+    x: _Floats
+    value: _PerCurve
+    height: _PerCurve  # log(value/level)
+    slope: _PerCurve  # Of the height.
+    monitors: _Monitors
 
     @property
-    def is_below(self) -> Array:
+    def is_below(self) -> _Flags:
         return self.height.max(0) <= 0
 
 
 class _Walk(NamedTuple):
     here: _Sample
-    step: Array
-    first: Array
-    last: Array
-    starts_below: Array
-    active: Array
-    trials: Array
+    step: _Floats
+    first: _Floats
+    last: _Floats
+    starts_below: _Flags
+    active: _Flags
+    trials: Scalar
 
 
-def find_crossings(curves: Curves, levels: Array, start: Array, end: Array) -> Crossings:
+def find_crossings(curves: Curves, levels: _PerCurve, start: _Floats, end: _Floats) -> Crossings:
     """Walk each point from `start` to `end`. Not differentiable."""
 
     @jax.jit  # Traced once, for its shapes and for its values.
-    def sample(x: Array) -> _Sample:
-        value, slope, gauges = jax.jvp(curves, (x,), (jnp.ones_like(x),), has_aux=True)
-        return _Sample(x, value, jnp.log(value / levels), slope / value, gauges)
+    def sample(x: _Floats) -> _Sample:
+        value, slope, monitors = jax.jvp(curves, (x,), (jnp.ones_like(x),), has_aux=True)
+        return _Sample(x, value, jnp.log(value / levels), slope / value, monitors)
 
     def advance(walk: _Walk) -> _Walk:
         here, has_begun = walk.here, walk.trials > 0  # The first pass only samples the start.
         there = sample(jnp.minimum(here.x + walk.step, end))
-        is_safe, growth = _judge(here, there)
+        is_safe, growth = _control_step(here, there)
         falls = has_begun & is_safe & ~here.is_below & there.is_below
         crossing, is_close = _interpolate_crossing(here, there)
         overshoots = falls & ~is_close
@@ -85,7 +87,7 @@ def find_crossings(curves: Curves, levels: Array, start: Array, end: Array) -> C
         can_go_on = jnp.where(moves, there.x < end, step > _SHORTEST_STEP)
         return _Walk(
             here=_choose(moves, there, here),
-            step=jnp.where(has_begun, step, _AIM),
+            step=jnp.where(has_begun, step, _TARGET_CHANGE),
             first=jnp.where(moves & falls & jnp.isnan(walk.first), crossing, walk.first),
             last=jnp.where(moves & falls, crossing, walk.last),
             starts_below=jnp.where(has_begun, walk.starts_below, there.is_below),
@@ -106,32 +108,32 @@ def find_crossings(curves: Curves, levels: Array, start: Array, end: Array) -> C
     )
 
 
-def _judge(left: _Sample, right: _Sample) -> tuple[Array, Array]:
+def _control_step(left: _Sample, right: _Sample) -> tuple[_Flags, _Floats]:
     """Whether a step has at most one crossing, and the factor by which to change its length."""
     width = (right.x - left.x)[None]
     inner = left.height + left.slope * width / 3, right.height - right.slope * width / 3
     controls = jnp.stack([left.height, *inner, right.height])
     legs = jnp.diff(controls, axis=0)
-    travel = jnp.abs(legs).sum(0)
-    moved = _moved(left, right)
-    smooth = moved <= _STRIDE
+    variation = jnp.abs(legs).sum(0)
+    change = _monitor_change(left, right)
+    smooth = change <= _MOST_CHANGE
 
     # The margins are for the difference between a curve and its cubic.
-    above = smooth & (controls.min(0) > travel / 4)
-    below = smooth & (controls.max(0) < -travel / 4)
-    falling = smooth & (legs.max(0) < -travel / 10)
-    rising = smooth & (legs.min(0) > travel / 10)
-    harmless = below | (smooth & (travel <= _ROUNDING)) | (moved <= _CREEP)
+    above = smooth & (controls.min(0) > variation / 4)
+    below = smooth & (controls.max(0) < -variation / 4)
+    falling = smooth & (legs.max(0) < -variation / 10)
+    rising = smooth & (legs.min(0) > variation / 10)
+    harmless = below | (smooth & (variation <= _ROUNDING)) | (change <= _TINY_CHANGE)
     spike = (width < _NARROW) & (left.slope > 0) & (right.slope < 0) & (controls.min(0) > 0)
     is_safe = (above | spike).any(0) | (harmless | falling).all(0) | (harmless | rising).all(0)
 
-    # One curve that is clearly above its level sets the pace, whatever the others do.
-    pace = jnp.where(above.any(0), jnp.where(above, moved, jnp.inf).min(0), moved.max(0))
-    growth = jnp.clip(_AIM / pace, 0.25, jnp.where(is_safe, 2.0, 0.5))
+    # One curve that is clearly above its level sets the step, whatever the others do.
+    limiting = jnp.where(above.any(0), jnp.where(above, change, jnp.inf).min(0), change.max(0))
+    growth = jnp.clip(_TARGET_CHANGE / limiting, 0.25, jnp.where(is_safe, 2.0, 0.5))
     return is_safe, jnp.where(jnp.isnan(growth), 0.25, growth)
 
 
-def _interpolate_crossing(left: _Sample, right: _Sample) -> tuple[Array, Array]:
+def _interpolate_crossing(left: _Sample, right: _Sample) -> tuple[_Floats, _Flags]:
     """Where the last curve reaches its level in a safe step, and whether that is accurate.
 
     x is taken as a cubic in the height: a Newton step from the nearer end, bent by the other.
@@ -146,14 +148,14 @@ def _interpolate_crossing(left: _Sample, right: _Sample) -> tuple[Array, Array]:
     crossing = x + (far_x - x) * share * (1 + (1 - share) * ((1 - share) * near - share * far))
     crossing = jnp.where(left.height > 0, crossing, -jnp.inf)
     is_rounding = jnp.abs(height) <= _ROUNDING * (1 + jnp.abs(x * slope))
-    is_close = (share <= _TOLERANCE) | is_rounding | (_moved(left, right) <= _CREEP)
+    is_close = (share <= _TOLERANCE) | is_rounding | (_monitor_change(left, right) <= _TINY_CHANGE)
     latest = crossing.max(0)
     return latest, (is_close & (crossing == latest[None])).any(0)
 
 
-def _moved(left: _Sample, right: _Sample) -> Array:
-    return jnp.abs(right.gauges - left.gauges).max(0)
+def _monitor_change(left: _Sample, right: _Sample) -> _PerCurve:
+    return jnp.abs(right.monitors - left.monitors).max(0)
 
 
-def _choose(condition: Array, new: T, old: T) -> T:
+def _choose(condition: Bool[Array, "*batch point"], new: T, old: T) -> T:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), new, old)
