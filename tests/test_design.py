@@ -93,6 +93,23 @@ def test_the_box_search_finds_the_deeper_valley_and_says_when_it_has_not_converg
     assert not minimise(lambda x: (np.nan, x), 1, samples=8, starts=2).converged
 
 
+def test_the_box_search_converges_where_a_kink_meets_a_face():
+    def kink(x):  # One side pulls into the box, and the other pushes out of it harder.
+        return jnp.maximum(x[0] - 0.4 - x[1], 0.4 - x[0] + 3 * x[1])
+
+    found = minimise(jax.jit(jax.value_and_grad(kink)), 2, samples=16, starts=2)
+    assert found.converged and found.x[1] == 0
+    assert found.x[0] == pytest.approx(0.4, abs=1e-9)
+
+
+def test_the_box_search_finds_a_pit_on_the_face_that_it_ends_on():
+    def pit(x):
+        return (x[0] - 0.3) ** 2 + x[1] - (abs(x[0] - 0.7) < 0.03) * (x[1] < 1e-3)
+
+    found = minimise(jax.jit(jax.value_and_grad(pit)), 2, samples=64, starts=4)
+    np.testing.assert_allclose(found.x, [0.67, 0], atol=1e-3)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

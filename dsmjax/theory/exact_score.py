@@ -9,4 +9,4 @@ from dsmjax.model.data.exact import ExactScore
 
 def exact_score(data: AbstractData, *, t: ArrayLike) -> ExactScore:
     """The exact score's test error at time `t`, which broadcasts with the data's `psi_D`."""
-    return data.exact_score(check(t=t, **check_data(data).ratios)["t"])
+    return check_data(data).exact_score(check(t=t, **data.ratios)["t"])
