@@ -8,9 +8,12 @@ from typing import Any
 import matplotlib
 import numpy as np
 import xarray as xr
+from jaxtyping import Bool, Float
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.lines import Line2D
+from matplotlib.typing import ColorType
+from numpy.typing import ArrayLike
 
 from dsmjax.results import AbstractResult
 
@@ -50,9 +53,9 @@ def plot_curves(
     result: xr.Dataset | AbstractResult,
     y: str | Sequence[str] | None = None,
     *,
-    x: Any = None,
+    x: str | ArrayLike | None = None,
     ax: Axes | None = None,
-    **axes: Any,
+    **axes: ArrayLike,
 ) -> Axes:
     """Draw lines for the theory, and points with standard errors for any simulation.
 
@@ -66,35 +69,35 @@ def plot_curves(
     """
     if not (x is None or isinstance(x, str)):  # The axis of `eigenvalue_density` has that name.
         axes, x = axes | {"x": x}, "x"
-    table = _labelled(result, axes)
-    names = _variables(table, y)
-    x, others = curve_layout({str(d): n for d, n in table.sizes.items() if d != "seed"}, x)
-    table = table.sortby(x)
+    dataset = _as_dataset(result, axes)
+    names = _variables(dataset, y)
+    x, others = curve_layout({str(d): n for d, n in dataset.sizes.items() if d != "seed"}, x)
+    dataset = dataset.sortby(x)
     ax = ax or _new_axes()
     picks = [
         dict(zip(others, pick, strict=True))
-        for pick in itertools.product(*(range(table.sizes[name]) for name in others))
+        for pick in itertools.product(*(range(dataset.sizes[name]) for name in others))
     ]
     colours, by_variable = _colours(max(len(picks), len(names))), len(picks) == 1
     legend = []
     for i, pick in enumerate(picks):
-        curve = table.isel(pick)
+        curve = dataset.isel(pick)
         for j, name in enumerate(names):
             _draw(ax, curve, x, name, colours[j if by_variable else i], j)
         if not by_variable:
             label = ", ".join(_setting(name, curve[name].item()) for name in others)
             legend.append(Line2D([], [], color=colours[i], label=label))
     for j, name in enumerate(names if len(names) > 1 else []):
-        style = {"linestyle": _STYLES[j % 4] if name in table else "none"}
-        style["marker"] = _MARKERS[j % 4] if f"sim_{name}_mean" in table else "none"
+        style = {"linestyle": _STYLES[j % 4] if name in dataset else "none"}
+        style["marker"] = _MARKERS[j % 4] if f"sim_{name}_mean" in dataset else "none"
         colour = colours[j] if by_variable else "0.3"
         legend.append(Line2D([], [], color=colour, markersize=4, label=_label(name), **style))  # pyright: ignore[reportArgumentType]
     if legend:
         ax.legend(handles=legend, frameon=False, fontsize="small", ncols=1 + len(legend) // 10)
     drawn = np.concatenate([np.ravel(line.get_ydata()).astype(float) for line in ax.lines])
-    ax.set(xlabel=_label(x), xscale=_scale(table[x].values, spacing=True), yscale=_scale(drawn))
+    ax.set(xlabel=_label(x), xscale=_scale(dataset[x].values, spacing=True), yscale=_scale(drawn))
     ax.set_ylabel(_label(names[0]) if len(names) == 1 else "error")
-    ax.set_title(settings(table), fontsize="medium")
+    ax.set_title(_title(dataset), fontsize="medium")
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
@@ -104,20 +107,20 @@ def plot_phase(
     value: str = "score",
     *,
     ax: Axes | None = None,
-    **axes: Any,
+    **axes: ArrayLike,
 ) -> Axes:
     """Draw `value` in colour over two dimensions, the last of them horizontal.
 
     Failed points are grey. The other arguments are those of `plot_curves`.
     """
-    table = _labelled(result, axes)
-    field = table[_variables(table, value)[0]].squeeze()
+    dataset = _as_dataset(result, axes)
+    field = dataset[_variables(dataset, value)[0]].squeeze()
     if field.ndim != 2:
         raise ValueError(f"a phase diagram needs two dimensions, got {field.dims}; use .sel")
     y, x = map(str, field.dims)
     field, ax = field.sortby([x, y]), ax or _new_axes()
     scales = {name: _scale(field[name].values, spacing=True) for name in (x, y)}
-    field = field.isel({name: _fits(field[name].values, scales[name]) for name in (x, y)})
+    field = field.isel({name: _is_on_scale(field[name].values, scales[name]) for name in (x, y)})
     mesh = ax.pcolormesh(
         *(_cell_edges(field[name].values, scales[name]) for name in (x, y)),
         field.values,
@@ -138,7 +141,7 @@ def plot_phase(
         )
         ax.legend(loc="upper left", fontsize="small", facecolor="0.3", labelcolor="white")
     ax.figure.colorbar(mesh, ax=ax, label=_label(value))
-    ax.set_title(settings(field), fontsize="medium")
+    ax.set_title(_title(field), fontsize="medium")
     return ax
 
 
@@ -159,13 +162,13 @@ def curve_layout(sizes: dict[str, int], x: str | None) -> tuple[str, list[str]]:
     return x, others
 
 
-def settings(table: xr.Dataset | xr.DataArray) -> str:
+def _title(dataset: xr.Dataset | xr.DataArray) -> str:
     """The parameters that are fixed, as a title."""
-    fixed = [name for name in SYMBOLS if name in table.coords and not table[name].ndim]
-    return ",  ".join(_setting(name, table[name].item()) for name in fixed)
+    fixed = [name for name in SYMBOLS if name in dataset.coords and not dataset[name].ndim]
+    return ",  ".join(_setting(name, dataset[name].item()) for name in fixed)
 
 
-def _draw(ax: Axes, curve: xr.Dataset, x: str, name: str, colour: Any, style: int) -> None:
+def _draw(ax: Axes, curve: xr.Dataset, x: str, name: str, colour: ColorType, style: int) -> None:
     if name in curve:
         ax.plot(curve[x], curve[name], color=colour, linestyle=_STYLES[style % 4])
     if f"sim_{name}_mean" in curve:
@@ -176,7 +179,7 @@ def _draw(ax: Axes, curve: xr.Dataset, x: str, name: str, colour: Any, style: in
         ax.errorbar(curve[x], mean, error, color=colour, fmt=marker, markersize=4, capsize=2)
 
 
-def _labelled(result: Any, axes: dict[str, Any]) -> xr.Dataset:
+def _as_dataset(result: xr.Dataset | AbstractResult, axes: dict[str, ArrayLike]) -> xr.Dataset:
     if isinstance(result, xr.Dataset):
         if axes:
             raise ValueError(f"a sweep has its own axes; to pick from {', '.join(axes)}, use .sel")
@@ -201,14 +204,14 @@ def _labelled(result: Any, axes: dict[str, Any]) -> xr.Dataset:
     return xr.Dataset({name: (tuple(coords), values) for name, values in found.items()}, coords)
 
 
-def _variables(table: xr.Dataset, wanted: str | Sequence[str] | None) -> list[str]:
-    drawable = [str(name).removeprefix("sim_").removesuffix("_mean") for name in table.data_vars]
+def _variables(dataset: xr.Dataset, wanted: str | Sequence[str] | None) -> list[str]:
+    drawable = [str(name).removeprefix("sim_").removesuffix("_mean") for name in dataset.data_vars]
     if wanted is None:
         return [name for name in ("test", "train", "psi_n") if name in drawable] or drawable[:1]
     wanted = [wanted] if isinstance(wanted, str) else list(wanted)
     for name in wanted:
         if name not in drawable:
-            raise ValueError(f"cannot draw {name!r}; choose from {', '.join(map(str, table))}")
+            raise ValueError(f"cannot draw {name!r}; choose from {', '.join(map(str, dataset))}")
     return wanted
 
 
@@ -218,7 +221,7 @@ def _new_axes() -> Axes:
     return pyplot.subplots(layout="constrained")[1]
 
 
-def _colours(count: int) -> Sequence[Any]:
+def _colours(count: int) -> Sequence[ColorType]:
     if count <= len(COLOURS):
         return COLOURS
     return list(matplotlib.colormaps["viridis"](np.linspace(0, 0.9, count)))
@@ -245,11 +248,11 @@ def _scale(values: np.ndarray, spacing: bool = False) -> str:
     return "linear" if is_even else "log"
 
 
-def _fits(values: np.ndarray, scale: str) -> np.ndarray:
+def _is_on_scale(values: Float[np.ndarray, " n"], scale: str) -> Bool[np.ndarray, " n"]:
     return np.isfinite(values) & ((values > 0) | (scale == "linear"))
 
 
-def _cell_edges(centres: np.ndarray, scale: str) -> np.ndarray:
+def _cell_edges(centres: Float[np.ndarray, " n"], scale: str) -> Float[np.ndarray, " n+1"]:
     x = np.log(centres) if scale == "log" else centres
     padded = np.pad(x, 1, "reflect", reflect_type="odd")
     edges = (padded[1:] + padded[:-1]) / 2
