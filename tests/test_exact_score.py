@@ -17,6 +17,7 @@ from dsmjax.model.replica.bounds import rising_until
 from dsmjax.model.replica.fold import Fold, make_profile
 from dsmjax.model.replica.local import local_averages
 from dsmjax.model.replica.maximum import maximise
+from dsmjax.numerics.polynomials import find_piece
 from dsmjax.numerics.quadrature.marching import integrate
 from dsmjax.numerics.solvers.bracket import bracketed_root
 
@@ -274,6 +275,14 @@ def test_find_root_has_third_derivatives():
 
     third = jax.jit(jax.grad(jax.grad(jax.grad(cube_root))))
     assert_close(third(8.0), 10 / 27 * 8 ** (-8 / 3), rtol=1e-12)
+
+
+@pytest.mark.parametrize("count", [2, 3, 9, 14])
+def test_find_piece_is_searchsorted_kept_within_the_edges(count):
+    edges, x = np.arange(float(count)), np.arange(-1, count + 1, 0.5)
+    expected = np.clip(np.searchsorted(edges, x) - 1, 0, count - 2)
+    for unroll in (True, False):
+        assert (jax.jit(find_piece, static_argnums=2)(edges, x, unroll) == expected).all()
 
 
 def test_integrate_resolves_a_peak_and_refuses_a_pole():

@@ -37,15 +37,13 @@ def find_piece(
     Unrolled, the search is quicker on many points. As a loop, it compiles sooner.
     """
     last = len(edges) - 2
-    steps = last.bit_length()
+    # Each stride is half of what remains, so together they just reach the last piece.
+    strides = jnp.array([((last >> k) + 1) // 2 for k in range(last.bit_length())], np.int32)
 
-    def halve(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
-        piece, stride = state
-        ahead = jnp.minimum(piece + stride, last)
-        return (jnp.where(x > look_up(edges, ahead), ahead, piece), stride >> 1), None
+    def halve(piece: Array, stride: Array) -> tuple[Array, None]:
+        return piece + jnp.where(x > look_up(edges, piece + stride), stride, 0), None
 
-    start = jnp.zeros(x.shape, np.int32), np.int32(2**steps // 2)
-    return jax.lax.scan(halve, start, length=steps, unroll=unroll)[0][0]
+    return jax.lax.scan(halve, jnp.zeros(x.shape, np.int32), strides, unroll=unroll)[0]
 
 
 def _horner(

@@ -18,8 +18,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Scalar
 
 T = TypeVar("T")
-_Floats, _Flags = Float[Array, " point"], Bool[Array, " point"]
-_PerCurve, _Monitors = Float[Array, "curve point"], Float[Array, "monitor curve point"]
+_Floats = Float[Array, " point"]
+_Flags = Bool[Array, " point"]
+_PerCurve = Float[Array, "curve point"]
+_Monitors = Float[Array, "monitor curve point"]
 # Maps positions to positive values and to monitor functions, as in adaptive meshing. Those are
 # monotone, and a curve bends only as fast as one of its monitors changes, so they limit the step.
 Curves = Callable[[_Floats], tuple[_PerCurve, _Monitors]]
