@@ -44,7 +44,7 @@ def minimise(objective: Objective, size: int, samples: int, starts: int) -> BoxM
     design = sorted(map(search.at, spread(size, samples)), key=_value)
     best = min(map(search.descend, _local_minima(design)[:starts]), key=_value)
     # The design can miss a narrow valley beside this one, most of all on a face of the box.
-    if (beside := search.scan_axes(best, samples // size + 2)) is not best:
+    if (beside := search.scan_axes(best, 2 * samples // size)) is not best:
         best = search.descend(beside)
     return BoxMinimum(best.x, best.value, search.is_stationary(best), len(search.seen))
 
