@@ -30,7 +30,7 @@ def hermite_terms(
     def step(pair: tuple[Array, Array], k: Array) -> tuple[tuple[Array, Array], Array]:
         return (pair[1], _next(x, k, *pair)), reduce(pair[1])
 
-    degrees = jnp.arange(count, dtype=weight.dtype)
+    degrees = jnp.asarray(np.arange(count, dtype=weight.dtype))
     return jax.lax.scan(step, (jnp.zeros_like(weight), weight), degrees, unroll=count <= 4)[1]
 
 

@@ -27,7 +27,6 @@ from dsmjax.numerics.linalg.triangles import (
     solve_backward,
     solve_forward,
 )
-from dsmjax.numerics.streams import Stream
 from dsmjax.simulation.moments.empirical import Moments
 
 _TIERS = 4
@@ -66,7 +65,7 @@ def by_cholesky(train: Moments, test: Moments, sizes: tuple[int, ...], lams: Arr
 def factorise(train: Moments, lam: Array, sizes: tuple[int, ...]) -> tuple[Array, Array, Array]:
     """L with LLᵀ = U + λ, the largest size that it holds for, and L⁻¹ times V and a probe."""
     factor, factored = leading_cholesky(train.U, lam, sizes)
-    probe = Stream(np.uint64(0)).normal(len(factor)).astype(factor.dtype)
+    probe = np.random.default_rng(0).normal(size=len(factor)).astype(factor.dtype)
     sides = jnp.column_stack([train.V, probe])
     return factor, factored, solve_forward(sides, factor)
 

@@ -143,7 +143,7 @@ def leading_cholesky(lower: Lower, shift: ArrayLike, sizes: tuple[int, ...]) -> 
     def shrink(state: tuple[Lower, Array]) -> tuple[Lower, Array]:
         return _factor_leading(lower, shift, candidates[state[1] - 1]), state[1] - 1
 
-    untried = jnp.full_like(lower, np.nan), jnp.array(len(candidates))
+    untried = lower + np.nan, jnp.array(len(candidates))
     factor, index = jax.lax.while_loop(failed, shrink, untried)
     return factor, candidates[index]
 

@@ -66,9 +66,10 @@ def chunk_size(p: int, capacity: int) -> int:
     return max(256, min(4096, max(2**25, p**2) // (p * (capacity + 1))))
 
 
-def block_size(samples: int, capacity: int) -> int:
+def block_size(p: int, samples: int, capacity: int) -> int:
     """How many features to expand at once, so that the intermediate arrays stay in the cache."""
-    return max(16, 2**19 // (samples * (capacity + 2)))
+    most = min(p, max(16, 2**19 // (samples * (capacity + 2))))
+    return next((size for size in range(most, most // 2, -1) if p % size == 0), most)
 
 
 def averaged_moments(
@@ -94,15 +95,19 @@ def averaged_moments(
     def sums(indices: Int[Array, " n"]) -> tuple[Lower, Float[Array, "p 3"]]:
         x, used = a * samples(indices), (indices < count)[None]
 
+        def weighted(rows: Array, dtype: np.dtype) -> Array:
+            return jnp.where(used, rows * jnp.asarray(count**-0.5, rows.dtype), 0).astype(dtype)
+
         def expand(features: tuple[Array, Array]) -> tuple[Array, Array, Array]:
             centres = features[0] @ x.T
             series, errors = smoother.at(centres, features[1], terms.capacity, terms.noise_dtype)
             parts = series.higher[0], series.variance, errors**2
-            totals = jnp.stack([part.sum(1, float, where=used) for part in parts], axis=1)
-            mean = jnp.where(used, series.mean, 0).astype(terms.dtype)
-            return mean, jnp.where(used[None], series.higher, 0).swapaxes(0, 1), totals
+            means = jnp.stack([part.sum(1, float, where=used) / count for part in parts], axis=1)
+            higher = jax.vmap(lambda rows: weighted(rows, terms.noise_dtype), 0, 1)(series.higher)
+            return weighted(series.mean, terms.dtype), higher, means
 
-        mean, higher, totals = map_blocks(expand, (W, norms), block_size(len(x), terms.capacity))
+        block = block_size(len(W), len(x), terms.capacity)
+        mean, higher, means = map_blocks(expand, (W, norms), block)
 
         def add_degree(total: Lower, degree: Array) -> tuple[Lower, None]:
             def add(total: Lower) -> Lower:
@@ -112,10 +117,10 @@ def averaged_moments(
 
         degrees = jnp.arange(terms.capacity, 0, -1)
         noise, _ = jax.lax.scan(add_degree, jnp.zeros_like(cosines), degrees)
-        return add_gram(noise.astype(terms.dtype), mean), totals
+        return add_gram(noise.astype(terms.dtype), mean), means
 
-    total = sum_chunks(sums, padded, chunk_size(len(W), terms.capacity))
-    U, (slope, variance, error) = _per_sample(total[0], count), _per_sample(total[1], count).T
+    U, means = sum_chunks(sums, padded, chunk_size(len(W), terms.capacity))
+    slope, variance, error = means.T
     U, V = with_diagonal(U, jnp.diagonal(U) + variance), directions * slope[:, None]
     moments = Moments(U, V.astype(U.dtype), rounded=variance.mean())
     return moments, jax.lax.stop_gradient(jnp.sqrt(error / variance.mean()))
@@ -143,8 +148,5 @@ def drawn_moments(
         return gram(features.astype(dtype)), features @ z, (z**2).mean(1).sum(where=used)
 
     totals = sum_chunks(sums, padded, chunk_size(p, 1))
-    return Moments(*(_per_sample(total.astype(dtype), count * draws) for total in totals))
-
-
-def _per_sample(total: Array, count: Size) -> Array:
-    return total * jnp.asarray(1 / count, total.dtype)
+    share = jnp.asarray(1 / (count * draws), dtype)
+    return Moments(*(total.astype(dtype) * share for total in totals))

@@ -15,6 +15,7 @@ from jaxtyping import Bool, Float
 
 from dsmjax.execution.blocks import map_batches
 from dsmjax.model.activations.standardised import Standardised
+from dsmjax.numerics.elementary import shared
 from dsmjax.numerics.linalg.triangles import Lower, cholesky, gram, with_diagonal
 from dsmjax.numerics.tracing import recomputed
 
@@ -60,7 +61,8 @@ def gaussian_moments(
 
 
 def _outer(vector: Float[Array, " p"], dtype: DTypeLike) -> Float[Array, "p p"]:
-    return jnp.outer(vector.astype(dtype), vector.astype(dtype))
+    vector = shared(vector.astype(dtype))
+    return jnp.outer(vector, vector)
 
 
 def _arcsine_terms(activation: Standardised, correlation: Lower, widths: Array) -> Lower:

@@ -4,7 +4,6 @@ A term is judged against the floor s², the variance that the noise leaves in a 
 linear part, because that sets the small eigenvalues of U.
 """
 
-import contextlib
 import functools
 import math
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
 from dsmjax.model.activations.standardised import Standardised
 from dsmjax.model.checks import sanitise
@@ -32,8 +31,8 @@ _MARGIN = 4  # At large t the errors of the fit move by more than the entries of
 class Cut(NamedTuple):
     """The choice at each time."""
 
-    order: Int[Array, " times"]
-    converged: Bool[Array, " times"]
+    order: Int[Array, "*times"]
+    converged: Bool[Array, "*times"]
 
 
 def typical_cosine_power(dimension: Any, most: int) -> Any:
@@ -51,30 +50,33 @@ def highest_order(activation: Standardised, d: int, tolerance: float) -> int:
 
 def choose_cut(activation: Standardised, times: ArrayLike, d: int, tolerance: float) -> Cut:
     """The lowest order whose dropped terms are below `tolerance`. Concrete if the inputs are."""
-    with contextlib.nullcontext() if is_traced((activation, times)) else immediately():
-        cut = _choose_cut(activation, times, d, tolerance)
-    return cut if is_traced(cut) else jax.device_get(cut)
-
-
-@functools.partial(jax.jit, static_argnums=(2, 3))
-def _choose_cut(activation: Standardised, times: Array, d: int, tolerance: float) -> Cut:
-    activation, times = jax.lax.stop_gradient((activation, sanitise({"t": times})[0]["t"]))
     most = highest_order(activation, d, tolerance)
+    # Padded, so that other dimensions share the compiled code.
+    powers = typical_cosine_power(d, 2 ** max(4, (most - 1).bit_length()) + 1)[1:]
+    at = functools.partial(_cut_at, activation, powers, most, tolerance)
+    if is_traced((activation, times)):
+        return jax.lax.map(at, times)
+    with immediately():
+        return jax.tree.map(lambda *values: np.array(values), *map(at, np.asarray(times)))
 
-    def at(t: Array) -> Cut:
-        a, root_h = amplitudes(jnp.minimum(t, 20))
-        edges = merge_edges(np.arange(-6.0, 7), centre_edges(activation, root_h) / a)
-        x, weights = normal_rule(edges, 3)
-        series = expand(activation, a * x, root_h[None], most)
-        total = weights @ series.variance
-        tails = total - jnp.cumsum(series.higher**2 @ weights)
-        floor = total - (weights @ series.higher[0]) ** 2 / weights.sum()
-        dropped = typical_cosine_power(d, most + 1)[1:] * tails
-        allowed = tolerance * jnp.abs(floor) + 1e-13 * total
-        order = jnp.minimum(1 + (_MARGIN * dropped > allowed).sum(), most)
-        return Cut(order, dropped[-1] <= allowed)
 
-    return jax.lax.map(at, times)
+@jax.jit
+def _cut_at(
+    activation: Standardised, powers: Float[Array, " order"], most: int, tolerance: float, t: Array
+) -> Cut:
+    """`powers` are the typical γ², γ³, …"""
+    activation, t = jax.lax.stop_gradient((activation, sanitise({"t": t})[0]["t"]))
+    a, root_h = amplitudes(jnp.minimum(t, 20))
+    edges = merge_edges(np.arange(-6.0, 7), centre_edges(activation, root_h) / a)
+    x, weights = normal_rule(edges, 3)
+    series = expand(activation, a * x, root_h[None], len(powers))
+    total = weights @ series.variance
+    floor = total - (weights @ series.higher[0]) ** 2 / weights.sum()
+    dropped = powers * (total - jnp.cumsum(series.higher**2 @ weights))
+    allowed = tolerance * jnp.abs(floor) + 1e-13 * total
+    return Cut(
+        jnp.minimum(1 + (_MARGIN * dropped > allowed).sum(), most), dropped[most - 1] <= allowed
+    )
 
 
 def capacity(order: int, most: int) -> int:

@@ -15,7 +15,7 @@ def bytes_per_seed(spec: TrialSpec) -> float:
     d, p, terms = spec.d, spec.sizes[-1], spec.terms
     chunk = min(max(spec.padded_samples, spec.test_samples or 0), chunk_size(p, terms.capacity))
     matrices = (9 if spec.uses_eigenvectors else 6) * p**2 * terms.dtype.itemsize
-    expansions = (terms.capacity + 2) * chunk * (p + 4 * min(p, block_size(chunk, terms.capacity)))
+    expansions = (terms.capacity + 2) * chunk * (p + 4 * block_size(p, chunk, terms.capacity))
     return matrices + 8.0 * (expansions + (10 * p + 4 * chunk + 6 * d) * d)
 
 
