@@ -277,21 +277,42 @@ def test_a_series_that_cannot_converge_is_flagged():
     assert not run(activation="sign", d=2, psi_p=2).ok.any()
 
 
-def test_memory_is_as_estimated_whatever_the_seeds(monkeypatch):
-    jitted, needed = jobs._run_seeds, []
+def memory_needed(monkeypatch, **changes):
+    """XLA's working memory for a float64 run, and the estimate of it. Nothing is run."""
+    jitted, found = jobs._run_seeds, []
 
     def measure(*arguments):
         compiled = jitted.lower(*arguments).compile()
-        needed.append(compiled.memory_analysis().temp_size_in_bytes)
-        assert needed[-1] < bytes_per_seed(arguments[1]) < 4 * needed[-1]
+        found.extend([compiled.memory_analysis().temp_size_in_bytes, bytes_per_seed(arguments[1])])
         return jax.tree.map(jnp.zeros_like, jitted.eval_shape(*arguments))
 
-    monkeypatch.setattr(jobs, "_run_seeds", measure)
-    monkeypatch.setattr(jobs, "_MOST_OPERATIONS", 1e30)  # All seeds in one call, as under jit.
-    for seeds in (20, 2000):
-        run(d=100, psi_n=10, psi_p=40, seeds=seeds, batch_size=1)
-    few, many = needed
-    assert many < 1.01 * few
+    with monkeypatch.context() as patch:
+        patch.setattr(jobs, "_run_seeds", measure)
+        patch.setattr(jobs, "_MOST_OPERATIONS", 1e30)  # All seeds in one call, as under jit.
+        patch.setattr(plan, "_FEWEST_ROUNDED", math.inf)
+        run(**{"d": 100, "psi_n": 10, "psi_p": 40} | changes)
+    return found
+
+
+def test_memory_is_as_estimated_whatever_the_seeds(monkeypatch):
+    needed, estimate = memory_needed(monkeypatch, seeds=2000)
+    assert needed < estimate < 2 * needed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"psi_p": [10, 20, 30, 40], "tau": 1.0},
+        {"psi_p": 40, "lam": np.geomspace(1e-4, 1, 20)},
+        {"psi_p": 82.01, "psi_n": 200, "lam": [1e-3, 1e-2], "activation": "tanh"},
+        {"psi_p": [20, 40], "m": 8, "test_samples": 5000},
+        {"d": 2000, "psi_p": 0.5, "psi_n": 3},
+    ],
+)
+def test_memory_is_as_estimated_on_every_route(changes, monkeypatch):
+    needed, estimate = memory_needed(monkeypatch, **changes)
+    assert needed < estimate < 2.5 * needed
 
 
 ROWS = dj.Dataset(np.random.default_rng(0).normal(size=(50, 16)))

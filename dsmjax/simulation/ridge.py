@@ -5,7 +5,6 @@ Each function returns errors of shape (ridges, sizes), for the ascending feature
 
 import functools
 import itertools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -112,7 +111,11 @@ def by_eigenvectors(
         return map_batches(at_ridge, (lams, taus), 256)
 
     with jax.default_matmul_precision("highest"):
-        return jax.tree.map(jnp.transpose, _over_sizes(at_size, sizes))
+        fits = [
+            map_batches(functools.partial(at_size, tier[-1]), np.array(tier), 1)
+            for tier in tiers(sizes)
+        ]
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts).T, *fits)
 
 
 def _flow_gains(values: Array, lam: Array, tau: Array) -> Array:
@@ -127,15 +130,11 @@ def _flow_gains(values: Array, lam: Array, tau: Array) -> Array:
     return jnp.where(barely & ~ended, tau * (1 - steps / 2 + steps**2 / 6), quotient)
 
 
-def _over_sizes(at_size: Callable[[int, Array], Fit], sizes: tuple[int, ...]) -> Fit:
-    """Similar sizes share one compiled tier, padded to the largest of them."""
-    tiers = min(_TIERS, 1 + sizes[-1] // 400)
-    fits = []
-    for _, group in itertools.groupby(sizes, lambda size: -(-size * tiers // sizes[-1])):
-        tier = list(group)
-        each = functools.partial(at_size, tier[-1])
-        fits.append(map_batches(each, np.array(tier), 1))
-    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *fits)
+def tiers(sizes: tuple[int, ...]) -> list[list[int]]:
+    """Groups of similar sizes. Each is compiled once, padded to its largest."""
+    count = min(_TIERS, 1 + sizes[-1] // 400)
+    groups = itertools.groupby(sizes, lambda size: -(-size * count // sizes[-1]))
+    return [list(group) for _, group in groups]
 
 
 def prefers_eigenvectors(sizes: tuple[int, ...], ridges: int) -> bool:

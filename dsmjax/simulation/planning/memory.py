@@ -5,6 +5,7 @@ import numpy as np
 from dsmjax.execution.memory import require_memory
 from dsmjax.execution.placement import Placement
 from dsmjax.simulation.moments.empirical import block_size, chunk_size
+from dsmjax.simulation.ridge import tiers
 from dsmjax.simulation.trial import TrialSpec
 
 _CACHE = 2**23  # The bytes of a batch on a CPU.
@@ -13,10 +14,13 @@ _CACHE = 2**23  # The bytes of a batch on a CPU.
 def bytes_per_seed(spec: TrialSpec) -> float:
     """An upper estimate of the working memory."""
     d, p, terms = spec.d, spec.sizes[-1], spec.terms
-    chunk = min(max(spec.padded_samples, spec.test_samples or 0), chunk_size(p, terms.capacity))
-    matrices = (9 if spec.uses_eigenvectors else 6) * p**2 * terms.dtype.itemsize
-    expansions = (terms.capacity + 2) * chunk * (p + 4 * block_size(p, chunk, terms.capacity))
-    return matrices + 8.0 * (expansions + (10 * p + 4 * chunk + 6 * d) * d)
+    samples = max(spec.padded_samples, spec.test_samples or 0)
+    chunk = min(samples, chunk_size(p, terms.capacity))
+    entries = (4.5 + (samples > chunk)) * p**2  # Several chunks need a running sum.
+    if spec.uses_eigenvectors:  # LAPACK's workspace, and tiers that may run side by side.
+        entries += 2 * p**2 + 4 * sum(tier[-1] ** 2 for tier in tiers(spec.sizes))
+    expansions = (terms.capacity + 1) * chunk * (p + 3 * block_size(p, chunk, terms.capacity))
+    return entries * terms.dtype.itemsize + 8.0 * (expansions + (6 * p + 3 * chunk + 5 * d) * d)
 
 
 def require_device_memory(size: float, what: str, placement: Placement) -> float | None:
