@@ -75,7 +75,7 @@ class ExpansionTable(NamedTuple):
             value = jnp.zeros((), dtype)
             for power in reversed(range(powers)):
                 value = value * x.astype(dtype) + look_up(by_feature, first + power * panels)
-            return value
+            return shared(value)  # XLA would write it in place, on one thread.
 
         mean, noise = interpolate(self.values[0], float), jax.lax.map(interpolate, self.values[1:])
         inside = (jnp.abs(centres) < _REACH) & (jnp.abs(scaled) <= 1)[:, None]
