@@ -2,7 +2,7 @@
 
 Both sides get the same W and samples and cut the series at the same order. The baseline is in
 float64 throughout, works on one triangle in blocks that fit the cache, and does not pay for
-drawing its random numbers.
+drawing its random numbers. The simulator has its defaults, so its small terms are in float32.
 """
 
 import math
@@ -217,7 +217,7 @@ def main(quick: bool) -> None:
         return
     for title, size, options in (
         ("dtype float32", d, {"dtype": "float32"}),
-        ("the defaults", 400, {"seeds": 1}),
+        ("the defaults", 300, {"seeds": 1}),
     ):
         report(
             f"Simulator at ψp = 20, d = {size}, with {title}, {where}",

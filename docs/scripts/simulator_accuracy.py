@@ -1,5 +1,9 @@
 """Measure the figures in docs/simulator.md."""
 
+from typing import Any
+
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 import dsmjax as dj
@@ -10,15 +14,38 @@ from dsmjax.simulation.extrapolation import extrapolate
 def precision(activation: str, d: int, psi_p: list[int]) -> None:
     times = np.array([0.001, 0.1, 1.0])
 
-    def errors(**options: object) -> np.ndarray:
+    def errors(key: Any = 0, **options: Any) -> jax.Array:
         at = {"t": times[:, None], "psi_n": 5, "psi_p": psi_p, "lam": 1e-4} | options
-        result = dj.simulate(dj.HiddenManifold(0.5), activation, d=d, key=0, seeds=1, **at)
-        return np.array([result.test[0], result.train[0]])
+        result = dj.simulate(dj.HiddenManifold(0.5), activation, d=d, key=key, seeds=1, **at)
+        return jnp.stack([result.test[0], result.train[0]])
 
-    exact, default, single = errors(tolerance=1e-7), errors(), errors(dtype="float32")
-    for name, ratios in (("default", default / exact), ("float32", single / default)):
+    default, double = errors(), jax.jit(errors)(0)  # A traced call is in float64 throughout.
+    for name, ratios in (
+        ("default against tolerance 1e-7", default / errors(tolerance=1e-7)),
+        ("default against float64 throughout", default / double),
+        ("float32 against float64 throughout", errors(dtype="float32") / double),
+    ):
         worst = ", ".join(f"{error:.0e}" for error in np.abs(ratios - 1).max((0, 2)))
         print(f"{activation}, d = {d}, {name}, t = {times}: {worst}", flush=True)
+
+
+def rounding_at_random_points(activation: str, count: int = 100) -> None:
+    rng = np.random.default_rng(0)
+    ranges = (1e-6, 10), (0.02, 10), (1e-10, 1), (0.05, 1)
+    t, psi_n, lam, psi_D = (np.exp(rng.uniform(*np.log(ends), count)) for ends in ranges)
+
+    def errors(key: Any) -> jax.Array:
+        at = {"d": 64, "seeds": 1, "t": t, "psi_n": psi_n, "psi_p": 10, "lam": lam}
+        result = dj.simulate(dj.HiddenManifold(psi_D), activation, key=key, **at)
+        return jnp.concatenate([result.test, result.train, result.score])
+
+    changes = np.abs(errors(0) / jax.jit(errors)(0) - 1)
+    print(
+        f"{activation}, float32 terms at {count} random points: the median change is "
+        f"{np.nanmedian(changes):.0e}, and the largest of test, train and score "
+        + ", ".join(f"{change:.0e}" for change in np.nanmax(changes, axis=1)),
+        flush=True,
+    )
 
 
 def finite_size(activation: str) -> None:
@@ -44,6 +71,8 @@ if __name__ == "__main__":
     precision("relu", 100, [2, 5, 12])
     precision("tanh", 100, [2, 5, 12])
     precision("relu", 30, [2, 5, 30])
+    for name in ("relu", "tanh", "sign", "identity"):
+        rounding_at_random_points(name)
     finite_size("relu")
     finite_size("erf")
     equivalence()
