@@ -1,7 +1,7 @@
 """One seed with 16,000 features, past the size at which OpenBLAS's syrk and potrf crash.
 
-Run `python -m benchmarks.large_simulation`. It needs about 10 GB of memory. A first point with
-2,000 of those features is checked against the same seed simulated alone, which needs no tiles.
+Run `python -m benchmarks.large_simulation`. It needs about 10 GB of memory. Its first 8,100
+features span two tiles, and are checked against the same seed simulated alone, which needs one.
 """
 
 import time
@@ -22,11 +22,10 @@ def _test_errors(psi_p: list[int]) -> tuple[np.ndarray, float]:
 
 
 if __name__ == "__main__":
-    ((leading, whole), seconds), peak = isolated(_test_errors, [20, 160])
+    ((leading, whole), seconds), peak = isolated(_test_errors, [81, 160])
     row = {
         "test": whole,
-        "theory": float(dj.learning_curve(DATA, "relu", psi_p=160, d=100, **AT).test),
-        "difference at p = 2,000": abs(leading / _test_errors([20])[0][0] - 1),
+        "difference at p = 8,100": abs(leading / _test_errors([81])[0][0] - 1),
         "seconds": seconds,
         "peak (MB)": peak,
     }

@@ -185,7 +185,7 @@ def test_float32_terms_stay_within_the_tolerance_at_random_points(activation, mo
     monkeypatch.setattr(plan, "_FEWEST_ROUNDED", math.inf)
     double = errors(run(data, activation, **at))
     assert np.isfinite(double).mean() > 0.8 and (default != double).mean() > 0.2
-    np.testing.assert_allclose(default, double, rtol=1e-4)
+    np.testing.assert_allclose(default, double, rtol=5e-5)
 
 
 @pytest.mark.slow

@@ -12,6 +12,7 @@ from dsmjax.numerics.flags import not_negative
 from dsmjax.numerics.linalg.blas import unbatched
 from dsmjax.results import Status, first_failure, unless
 from dsmjax.simulation.moments.empirical import Moments
+from dsmjax.simulation.moments.series import MARGIN
 
 from .ridge import Fit, by_cholesky, by_eigenvectors
 from .trial import Trial, TrialSpec
@@ -59,7 +60,7 @@ def _survives_float32(
         return True
     if spec.terms.dtype == np.float32:
         return fit.train > _LEAST_SINGLE  # It is a difference from 1.
-    eps = float(np.finfo(np.float32).eps)
+    eps, allowed = float(np.finfo(np.float32).eps), spec.tolerance / MARGIN
 
     def change(moments: Moments, loss: Array) -> Array:
         """Of 1 + tr(BᵀUB − 2BᵀV)/d at a fixed B, if all the roundings had one sign."""
@@ -68,7 +69,7 @@ def _survives_float32(
     # An entry E_ij of the rounding has a cosine, of about 1/√d, as a factor. δB = −(U + λ)⁻¹EB.
     weight_change = 2 * eps * train.rounded / np.sqrt(spec.d) * fit.inverse_norm
     return (
-        (weight_change < spec.tolerance)
-        & (change(train, fit.train) < spec.tolerance * fit.train)
-        & (change(test, fit.test) < spec.tolerance * jnp.minimum(fit.test, jnp.abs(excess)))
+        (weight_change < allowed)
+        & (change(train, fit.train) < allowed * fit.train)
+        & (change(test, fit.test) < allowed * jnp.minimum(fit.test, jnp.abs(excess)))
     )

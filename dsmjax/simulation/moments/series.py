@@ -25,7 +25,7 @@ from .expansion import expand, is_two_lines
 from .smoothing import centre_edges
 
 TOLERANCE = 1e-4
-_MARGIN = 4  # At large t the errors of the fit move by more than the entries of U do.
+MARGIN = 4  # At large t the errors of the fit move by more than the entries of U do.
 
 
 class Cut(NamedTuple):
@@ -45,7 +45,7 @@ def typical_cosine_power(dimension: Any, most: int) -> Any:
 def highest_order(activation: Standardised, d: int, tolerance: float) -> int:
     """An order that is enough at every t, or else the most that is affordable."""
     most = 128 if is_two_lines(activation) else 64
-    return 1 + int((typical_cosine_power(d, most)[1:] > tolerance / _MARGIN).sum())
+    return 1 + int((typical_cosine_power(d, most)[1:] > tolerance / MARGIN).sum())
 
 
 def choose_cut(activation: Standardised, times: ArrayLike, d: int, tolerance: float) -> Cut:
@@ -75,7 +75,7 @@ def _cut_at(
     dropped = powers * (total - jnp.cumsum(series.higher**2 @ weights))
     allowed = tolerance * jnp.abs(floor) + 1e-13 * total
     return Cut(
-        jnp.minimum(1 + (_MARGIN * dropped > allowed).sum(), most), dropped[most - 1] <= allowed
+        jnp.minimum(1 + (MARGIN * dropped > allowed).sum(), most), dropped[most - 1] <= allowed
     )
 
 

@@ -71,10 +71,8 @@ def make_jobs(
         pairs = np.stack([lam[points], tau[points]], axis=1)
         ridges, row = np.unique(pairs, axis=0, return_inverse=True)
         counts, p = tuple(counts.tolist()), int(counts[-1])
-        rounds = options.may_round and p >= _FEWEST_ROUNDED
-        noise_dtype = np.dtype(np.float32) if rounds else options.dtype
         length = most if is_traced(cut) else capacity(int(cut.order[t]), most)
-        terms = Terms(length, options.dtype, noise_dtype)
+        terms = Terms(length, options.dtype, options.dtype)
         # Padding is cheaper than another compilation, while the matrices are small.
         pads = seeds * _moment_operations(most_samples, p, terms) < _COMPILE_COST
         spec = TrialSpec(
@@ -89,6 +87,8 @@ def make_jobs(
         )
         if not spec.needs_series:
             spec = spec._replace(terms=terms._replace(capacity=1))
+        if options.may_round and _gains_from_float32(spec):
+            spec = spec._replace(terms=spec.terms._replace(noise_dtype=np.dtype(np.float32)))
         places = row.ravel() * len(counts) + column
         by_spec[spec, len(ridges)].append(((t, D, n, m, *ridges.T), points, places))
 
@@ -116,6 +116,12 @@ def _distinct(
     else:
         values, index = np.unique(np.ravel(array), return_inverse=True)
     return values, np.broadcast_to(index.reshape(np.shape(array)), shape).ravel()  # pyright: ignore[reportReturnType]
+
+
+def _gains_from_float32(spec: TrialSpec) -> bool:
+    """Whether the noise terms are enough of the work to risk having to start again."""
+    p, samples = spec.sizes[-1], (not spec.has_draws) * spec.padded_samples
+    return _FEWEST_ROUNDED <= p <= 2 * spec.terms.capacity * (samples + (spec.test_samples or 0))
 
 
 def _moment_operations(samples: int, p: int, terms: Terms) -> float:
