@@ -155,23 +155,8 @@ def _time_baseline(problem: Problem, sizes: Sequence[int], shared: bool) -> Any:
     return timed(lambda: np.concatenate([baseline(problem, each) for each in groups]), least=least)
 
 
-def _product_rate() -> float:
-    """Operations per second in a large float64 product, by the faster of BLAS and JAX."""
-    matrix = np.random.default_rng(0).normal(size=(2000, 2000))
-    on_device = jax.numpy.asarray(matrix)
-    products = lambda: matrix @ matrix, lambda: (on_device @ on_device).block_until_ready()
-    return 2 * len(matrix) ** 3 / min(timed(product, 1.0).best for product in products)
-
-
-def _needed_operations(problem: Problem, sizes: Sequence[int]) -> float:
-    """Those of the matrix products and the factorisation, if symmetry is used in full."""
-    (p, d), n = problem.W.shape, len(problem.x)
-    moments = 2 * p * n * d + (problem.order + 1) * p**2 * n + 2 * p**2 * d
-    return moments + p**3 / 3 + p**2 * d + sum(2 * size**2 * d for size in sizes)
-
-
 def _compare(
-    activation: str, t: float, d: int, psi_p: np.ndarray, rate: float, **options: Any
+    activation: str, t: float, d: int, psi_p: np.ndarray, **options: Any
 ) -> dict[str, Any]:
     """Each side runs in a process of its own, so that neither meets the other's idle threads."""
     options = {"seeds": SEEDS} | options
@@ -179,7 +164,7 @@ def _compare(
     problem = _problem(activation, t, d, sizes[-1], options.get("tolerance", TOLERANCE))
     ours, peak = isolated(_time_simulator, activation, t, d, psi_p, options)
     theirs, _ = isolated(_time_baseline, problem, sizes, False)
-    each, least = ours.best / options["seeds"], _needed_operations(problem, sizes) / rate
+    each = ours.best / options["seeds"]
     row = {
         "activation": activation,
         "t": t,
@@ -188,8 +173,6 @@ def _compare(
         "dsmjax (s)": each,
         "speed-up": theirs.best / each,
         f"first call, {options['seeds']} seeds (s)": ours.first,
-        "share of product rate": least / each,
-        "speed-up at the full rate": theirs.best / least,
         "difference": np.abs(ours.result / theirs.result - 1).max(),
         "peak (MB)": peak,
     }
@@ -201,17 +184,16 @@ def _compare(
 
 def main(quick: bool) -> None:
     d, times = (30, [0.1]) if quick else (100, [0.003, 0.2])
-    point, curve, rate = np.array([20]), np.arange(1, 21), _product_rate()
+    point, curve = np.array([20]), np.arange(1, 21)
     cases = [(activation, t) for activation in ("relu", "tanh") for t in times]
     where = f"ψn = {PSI_N}, per seed on {jax.default_backend()}"
-    print(f"\nA float64 matrix product runs at {rate / 1e9:.0f} GFLOP/s.")
     report(
         f"Simulator at ψp = 20, d = {d}, {where} (target at d = 100: 2×)",
-        [_compare(*case, d, point, rate) for case in cases],
+        [_compare(*case, d, point) for case in cases],
     )
     report(
         f"Simulator at ψp = 1 … 20, d = {d}, {where} (target at d = 100: 10×)",
-        [_compare(*case, d, curve, rate) for case in cases],
+        [_compare(*case, d, curve) for case in cases],
     )
     if quick:
         return
@@ -221,5 +203,5 @@ def main(quick: bool) -> None:
     ):
         report(
             f"Simulator at ψp = 20, d = {size}, with {title}, {where}",
-            [_compare("relu", times[-1], size, point, rate, **options)],
+            [_compare("relu", times[-1], size, point, **options)],
         )

@@ -99,15 +99,14 @@ def averaged_moments(
             return jnp.where(used, rows * jnp.asarray(count**-0.5, rows.dtype), 0).astype(dtype)
 
         def expand(features: tuple[Array, Array]) -> tuple[Array, Array, Array]:
-            centres = features[0] @ x.T
-            series, errors = smoother.at(centres, features[1], terms.capacity, terms.noise_dtype)
+            series, errors = smoother.at(*features, terms.capacity, terms.noise_dtype)
             parts = series.higher[0], series.variance, errors**2
             means = jnp.stack([part.sum(1, float, where=used) / count for part in parts], axis=1)
             higher = jax.vmap(lambda rows: weighted(rows, terms.noise_dtype), 0, 1)(series.higher)
             return weighted(series.mean, terms.dtype), higher, means
 
         block = block_size(len(W), len(x), terms.capacity)
-        mean, higher, means = map_blocks(expand, (W, norms), block)
+        mean, higher, means = map_blocks(expand, (inner(W, x), norms), block)
 
         def add_degree(total: Lower, degree: Array) -> tuple[Lower, None]:
             def add(total: Lower) -> Lower:

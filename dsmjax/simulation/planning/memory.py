@@ -19,7 +19,7 @@ def bytes_per_seed(spec: TrialSpec) -> float:
     entries = (4.5 + (samples > chunk)) * p**2  # Several chunks need a running sum.
     if spec.uses_eigenvectors:  # LAPACK's workspace, and tiers that may run side by side.
         entries += 2 * p**2 + 4 * sum(tier[-1] ** 2 for tier in tiers(spec.sizes))
-    expansions = (terms.capacity + 1) * chunk * (p + 3 * block_size(p, chunk, terms.capacity))
+    expansions = (terms.capacity + 2) * chunk * (p + 3 * block_size(p, chunk, terms.capacity))
     return entries * terms.dtype.itemsize + 8.0 * (expansions + (6 * p + 3 * chunk + 5 * d) * d)
 
 
