@@ -31,7 +31,7 @@ def _calls() -> dict[str, Callable[[], Any]]:
     import jax.numpy as jnp
 
     import dsmjax as dj
-    from dsmjax.theory.core.points import prepare
+    from dsmjax.theory.points import prepare
 
     data, folded = dj.HiddenManifold(0.3), dj.HiddenManifold(0.3, dj.quadratic_fold(0.05))
     spectrum, grid = dj.Gaussian.power_law(1.0, 784), random_axes((10, 10, 20, 50, 10), seed=1)

@@ -31,6 +31,7 @@ from .study.plots.prediction import plot_prediction as plot_prediction
 from .study.predict import predict as predict
 from .study.sweep.rerun import rerun as rerun
 from .study.sweep.sweep import sweep as sweep
+from .theory import paper as paper
 from .theory.exact_score import exact_score as exact_score
 from .theory.learning_curve import learning_curve as learning_curve
 from .theory.search.complexity import Case as Case

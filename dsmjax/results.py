@@ -3,7 +3,8 @@
 import dataclasses
 import enum
 import functools
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -67,12 +68,14 @@ def describe_failures(status: ArrayLike) -> str:
 
 
 class AbstractResult(eqx.Module):
-    """Values with a `Status` per point. The values are NaN wherever `ok` is false."""
+    """Values with a `Status` per point. Where `ok` holds all are right, and a wrong one is NaN."""
 
     status: eqx.AbstractVar[Array]
 
-    # Equinox would flatten a result to bind any method, and so compute what it has deferred.
-    __getattribute__ = object.__getattribute__
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        """The result whose fields are among `values`."""
+        return cls(**{field.name: values[field.name] for field in dataclasses.fields(cls)})
 
     @property
     def ok(self) -> Array:
@@ -84,7 +87,8 @@ class AbstractResult(eqx.Module):
 
     def _shown(self) -> dict[str, Any]:
         names = (field.name for field in dataclasses.fields(self))
-        return {name: getattr(self, name) for name in names if name != "status"}
+        values = {name: getattr(self, name) for name in names if name != "status"}
+        return {name: x for name, x in values.items() if x is not None}
 
     def __repr__(self) -> str:
         lines = [f"  {name}: {summarise(value)}" for name, value in self._shown().items()]

@@ -44,6 +44,8 @@ CASES = [
     (lambda: dj.Gaussian.subspace([0.2, 0.5]), "psi_D must be one number"),
     (lambda: dj.save(curve()(), "a.nc"), "save takes the Dataset"),
     (lambda: dj.HiddenManifold(1.2), r"psi_D must be in \(0, 1\], got 1.2"),
+    (lambda: dj.Gaussian.power_law(1, 10**12), "GB of memory"),
+    (curve(t=np.ma.masked_equal([0.1, 9.0], 9)), "t has a masked value at index 1"),
     (lambda: dj.quadratic_fold(2), r"power must be in \[0, 1\]"),
     (lambda: dj.hermite([1, 0, 0]), "constant"),
     (lambda: dj.nonlinearity("leaky_relu(x)"), "cannot read the numbers"),

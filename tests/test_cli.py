@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import dsmjax as dj
 from dsmjax.cli import main
-from dsmjax.study.sweep.grid import Stage
+from dsmjax.execution.jobs import Job
 
 CURVE = "curve --psi-D 0.3 --t 0.01,0.1 --psi-n 10 --psi-p log:1:100:5"
 
@@ -103,7 +103,7 @@ def test_figures_are_all_drawn(run, tmp_path):
 )
 def test_bad_input_gets_one_line_before_any_work(line, cause, run, monkeypatch, tmp_path):
     (tmp_path / "old.csv").write_text("precious")
-    monkeypatch.setattr(Stage, "run", lambda *_: pytest.fail("work was started"))
+    monkeypatch.setattr(Job, "run", lambda *_: pytest.fail("work was started"))
     status, out, err = run(line + " -o old.csv" * line.startswith("curve"))
     assert (status, out, err.count("\n")) == (2, "", 1) and cause in err
     assert [path.read_text() for path in tmp_path.iterdir()] == ["precious"]

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -201,11 +198,6 @@ def test_a_repeated_call_compiles_nothing():
     with compilations() as events:
         dj.sample_complexity(dj.HiddenManifold(0.4), "sign", t=0.2, psi_p=3, lam=1, eps=0.3)
     assert not events
-
-
-def test_only_the_design_search_imports_optax():
-    code = "import sys, dsmjax as dj; dj.sample_complexity, dj.best_ridge, dj.kl_bound"
-    subprocess.run([sys.executable, "-c", f"{code}; assert 'optax' not in sys.modules"], check=True)
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,9 @@ POINTS = [
 def errors(logs):
     t, psi_n, psi_p, lam, psi_D, power, slope = jnp.exp(logs)
     data = dj.HiddenManifold(psi_D, dj.quadratic_fold(power))
-    curve = dj.learning_curve(data, dj.leaky_relu(slope), t=t, psi_n=psi_n, psi_p=psi_p, lam=lam)
+    curve = dj.learning_curve(
+        data, dj.leaky_relu(slope), t=t, psi_n=psi_n, psi_p=psi_p, lam=lam, score=False
+    )
     return jnp.stack([curve.test, curve.train])
 
 

@@ -123,6 +123,7 @@ def test_the_box_search_finds_a_pit_on_the_face_that_it_ends_on():
         ({"eps": 0.1}, "either eps"),
         ({"stable": True}, "needs eps"),
         ({"starts": 0}, "starts must be at least 1"),
+        ({"samples": 10**12}, "the most is 100,000"),
     ],
 )
 def test_bad_design_input(change, message):
@@ -144,13 +145,27 @@ def test_best_ridge_beats_a_dense_grid():
     data = dj.HiddenManifold(at.pop("psi_D"))
     for activation in ("relu", "identity"):
         best = dj.best_ridge(data, activation, **at)
-        lam = np.vstack([best.lam, np.geomspace(1e-10, 100, 400)[:, None] + np.zeros(500)])
+        lam = np.vstack([best.lam, np.geomspace(1e-14, 1e18, 1200)[:, None] + np.zeros(500)])
         curve = dj.learning_curve(data, activation, lam=lam, **at)
         np.testing.assert_allclose(best.test, curve.test[0], rtol=1e-11)
         np.testing.assert_allclose(best.score, curve.score[0], rtol=1e-9, atol=1e-8)
         assert (best.test <= curve.test[1:].min(0) * (1 + 1e-11)).all()
-        assert (best.on_bound == np.isin(best.lam, [1e-10, 100])).all()
-        assert 0.1 < best.on_bound.mean() < 0.9
+        assert (best.on_bound == (best.lam == 0)).all() and (best.lam > 100).mean() > 0.1
+
+        bounded = dj.best_ridge(data, activation, **at, lam_min=1e-6, lam_max=1.0)
+        inside = np.where((lam >= 1e-6) & (lam <= 1), curve.test, np.inf)
+        assert (bounded.test <= inside.min(0) * (1 + 1e-11)).all()
+        assert (bounded.on_bound == np.isin(bounded.lam, [1e-6, 1])).all()
+        assert 0.1 < bounded.on_bound.mean() < 0.9
+
+
+def test_the_best_ridge_grows_with_the_features_past_any_fixed_bound():
+    at = {"t": 0.01, "psi_n": 10, "psi_p": np.full(500, 1e5), "m": np.full(500, np.inf)}
+    best = dj.best_ridge(dj.HiddenManifold(1.0), "relu", **at)
+    scan = dj.learning_curve(dj.HiddenManifold(1.0), "relu", **at, lam=np.geomspace(100, 1e6, 500))
+    assert best.lam[0] > 100 and 0 <= scan.score.min() - best.score[0] < 1e-3 * best.score[0]
+    isotropic = dj.best_ridge(dj.Gaussian(), "relu", t=0.01, psi_n=10, psi_p=1e5)
+    assert isotropic.score == pytest.approx(0.0552, abs=5e-5)
 
 
 @pytest.mark.slow
@@ -160,7 +175,7 @@ def test_best_ridge_follows_the_slope_where_rounding_flattens_the_error():
     # With so many samples the best ridge falls as 1/ψn. Its values are from a root of the slope.
     np.testing.assert_allclose(best.lam[-4:], [1.57e-6, 8.8e-7, 5.0e-7, 2.8e-7], rtol=0.02)
     assert not best.on_bound.any()
-    assert (dj.best_ridge(dj.HiddenManifold(0.3), "abs", **at).lam == 1e-10).all()
+    assert (dj.best_ridge(dj.HiddenManifold(0.3), "abs", **at).lam == 0).all()
 
 
 @pytest.mark.slow
@@ -184,4 +199,4 @@ def test_best_ridge_under_vmap_and_grad():
 
 def test_best_ridge_refuses_reversed_bounds():
     with pytest.raises(ValueError, match="lam_min must not exceed lam_max, got 1000 and 100"):
-        dj.best_ridge(DATA, "relu", t=0.1, psi_n=1.0, psi_p=1.0, lam_min=1e3)
+        dj.best_ridge(DATA, "relu", t=0.1, psi_n=1.0, psi_p=1.0, lam_min=1e3, lam_max=100)

@@ -11,10 +11,10 @@ import pytest
 import references
 
 import dsmjax as dj
-from dsmjax.execution.pointwise import pointwise
 from dsmjax.model.activations.nonlinearity import standardise
 from dsmjax.model.replica.bounds import rising_until
 from dsmjax.model.replica.fold import Fold, make_profile
+from dsmjax.model.replica.forward_mode import pointwise
 from dsmjax.model.replica.local import local_averages
 from dsmjax.model.replica.maximum import maximise
 from dsmjax.numerics.polynomials import find_piece

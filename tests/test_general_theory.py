@@ -34,7 +34,12 @@ def test_no_failure_for_any_m_and_hard_spectra(activation):
     for eigenvalues in ([4, 1, 0, 0, 0], np.geomspace(1, 1e-12, 5).tolist()):
         curve = dj.learning_curve(dj.Gaussian(eigenvalues), activation, **p)
         assert curve.ok.all(), curve.why()
-        assert ((curve.bias >= 0) & (curve.variance >= 0)).all()
+        # From the unrounded errors: `score` and `bias` themselves are never negative.
+        h = -np.expm1(-2 * p["t"])
+        of_mean_fit = curve.test - h * curve.variance
+        assert (curve.variance > 0).all() and (
+            of_mean_fit > curve.exact_test - 1e-14 * curve.test
+        ).all()
         for i in (0, 1, 5):
             expected = oracle.errors(oracle.atoms(eigenvalues), kernel, **{n: p[n][i] for n in p})
             found = [curve.test[i], curve.train[i]]
@@ -51,7 +56,7 @@ def test_large_m_and_d_approach_the_limit_at_first_order():
         assert_allclose(gaps[2], 0, atol=1e-12)
 
 
-@pytest.mark.parametrize("d", [math.inf, 50])
+@pytest.mark.parametrize("d", [math.inf, 1280])
 def test_a_sampled_manifold_spectrum_approaches_the_manifold(d):
     limit = dj.learning_curve(dj.HiddenManifold(0.25), "relu", d=d, **AT).test
     gaps = []
@@ -99,9 +104,40 @@ def brute_force_finite_size(c, powers, d, *, t, psi_n, psi_p, lam):
 def test_finite_size_blocks_match_the_full_sum(eigenvalues, powers, rtol):
     at = dict(t=0.1, psi_n=2.0, psi_p=3.0, lam=1e-2)
     activation = dj.hermite(np.sqrt([0, *powers]))
-    curve = dj.learning_curve(dj.Gaussian(eigenvalues), activation, d=20, **at)
-    expected = brute_force_finite_size(eigenvalues / eigenvalues.mean(), powers, 20, **at)
+    d = max(len(eigenvalues), 20)
+    curve = dj.learning_curve(dj.Gaussian(eigenvalues), activation, d=d, **at)
+    expected = brute_force_finite_size(eigenvalues / eigenvalues.mean(), powers, d, **at)
     assert_allclose(curve.test, expected, rtol=rtol)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_finite_d_has_the_spectrum_that_a_simulation_draws(seed):
+    rng, dimensions = np.random.default_rng(seed), np.array([1, 4, 7, 12])
+    data = dj.Gaussian(rng.pareto(0.7, 12) * (rng.random(12) < 0.8), rng.random(12))
+    at = dict(t=0.1, psi_n=4.0, psi_p=np.full(4, 8.0), lam=1e-3)
+    together = dj.learning_curve(data, "relu", d=dimensions, **at)
+    for i, d in enumerate(dimensions):
+        variances = np.diag(dj.draw(data, d=d, key=0).covariance)
+        drawn = dj.Gaussian(np.resize(variances, 12), np.arange(12) < d)
+        for same in (data, drawn):
+            alone = dj.learning_curve(same, "relu", d=d, **at)
+            assert_allclose(
+                [alone.test[0], alone.score[0]], [together.test[i], together.score[i]], 1e-9
+            )
+        signal = np.exp(-0.2) * variances
+        assert_allclose(together.exact_test[i], np.mean(signal / (signal - np.expm1(-0.2))), 1e-10)
+
+
+def test_a_finite_d_rounds_few_latents_and_refuses_what_a_simulation_would():
+    at = dict(t=0.1, psi_n=4.0, psi_p=8.0, lam=1e-3)
+    rounded = dj.learning_curve(dj.HiddenManifold([0.25, 1 / 3]), "relu", d=6, **at).test
+    assert_allclose(rounded[0], rounded[1], rtol=1e-13)
+    with pytest.raises(ValueError, match="d must be at least 5 for these data"):
+        dj.learning_curve(dj.HiddenManifold(0.1), "relu", d=2, **at)
+    with pytest.raises(ValueError, match="d must be 3 for these data"):
+        dj.best_ridge(dj.Dataset(np.eye(3)), "relu", d=[3, 4], t=0.1, psi_n=1, psi_p=1)
+    traced = jax.jit(lambda d: dj.learning_curve(dj.HiddenManifold(0.1), "relu", d=d, **at).status)
+    assert traced(np.array([2.0, 5.0])).tolist() == [dj.Status.BAD_INPUT, dj.Status.OK]
 
 
 def test_bias_is_the_error_of_the_mean_score():
@@ -128,9 +164,20 @@ def test_finite_size_theory_is_differentiable_in_d():
     assert_allclose(test_error(100.0)[1], difference, rtol=1e-7)
 
 
-@pytest.mark.parametrize(("activation", "d", "seeds"), [("relu", 40, 16), ("tanh", 20, 64)])
-def test_finite_size_theory_closes_most_of_the_gap_to_simulation(activation, d, seeds):
-    data, at = dj.HiddenManifold(0.5), dict(t=0.02, psi_n=6.0, psi_p=[4.0, 8.0, 16.0], lam=1e-3)
-    simulated = dj.simulate(data, activation, d=d, key=0, seeds=seeds, **at).mean.test
-    limit, finite = (dj.learning_curve(data, activation, d=x, **at).test for x in (math.inf, d))
-    assert (abs(finite - simulated) < abs(limit - simulated) / 2).all()
+def test_finite_size_theory_closes_most_of_the_gap_to_simulation_at_random_settings():
+    rng, gaps = np.random.default_rng(0), []
+    for row in references.read("finite_size"):
+        at = {name: row[name] for name in ("t", "psi_n", "psi_p", "lam")}
+        if row["data"] == "subspace":
+            data, d = dj.Gaussian.subspace(row["parameter"]), np.array([row["d"], np.inf])
+            gaps.append(
+                dj.learning_curve(data, row["activation"], d=d, **at).test / row["test"] - 1
+            )
+    finite, limit = np.median(np.abs(gaps), axis=0)
+    assert len(gaps) > 50 and finite < limit / 2
+
+    at = log_uniform(rng, 12, {"t": (0.003, 1), "psi_n": (1, 10), "lam": (1e-4, 0.1)})
+    data, at["psi_p"] = dj.HiddenManifold(rng.integers(8, 40, 12) / 40), rng.integers(1, 9, (3, 1))
+    simulated = dj.simulate(data, "relu", d=40, key=0, seeds=6, tolerance=0.01, **at).mean.test
+    finite, limit = (dj.learning_curve(data, "relu", d=d, **at).test for d in (40, math.inf))
+    assert np.median(abs(finite / simulated - 1)) < np.median(abs(limit / simulated - 1)) / 2

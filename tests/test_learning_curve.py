@@ -29,7 +29,9 @@ def theory_rows():
 
 def test_errors_meet_the_reference():
     for data, activation, ref in theory_rows():
-        curve = dj.learning_curve(data, activation, **{name: ref[name] for name in AT})
+        curve = dj.learning_curve(
+            data, activation, **{name: ref[name] for name in AT}, score=not data.is_folded
+        )
         assert_allclose(curve.test, ref["test"], rtol=1e-10, atol=1e-13)
         assert_allclose(curve.train, ref["train"], rtol=1e-10, atol=1e-13)
         if not data.is_folded:
@@ -43,6 +45,28 @@ def test_zeta_and_K_meet_the_reference():
         assert_allclose(solution.zeta, zeta, rtol=1e-8)
         for name in ("K", "dK_dq", "dK_dz"):
             assert_allclose(getattr(solution, name), ref[name], rtol=1e-8)
+        for name in ("test", "train"):
+            assert_allclose(getattr(solution, name), ref[name], rtol=1e-10, atol=1e-12)
+
+
+def test_the_papers_residual_vanishes_at_the_reference_root_and_only_there():
+    for data, activation, ref in theory_rows():
+        solution = dj.solve(data, activation, **{name: ref[name] for name in AT})
+        zeta, at = np.stack([ref[f"zeta{k}"] for k in (1, 2, 3, 4)], -1), solution.parameters
+        size = np.stack([at.a2, 1 + zeta[:, 2], at.psi_p, np.ones(32)], -1)  # Of the largest term.
+        for residual in (solution.residual, dj.paper.residual(zeta, 0, -ref["lam"], at)):
+            assert (abs(residual) < 1e-11 * size * (1 + size[:, 1:2] / at.psi_p[:, None])).all()
+        assert (abs(dj.paper.residual(1.01 * zeta, 0, -ref["lam"], at) / size).max(1) > 1e-4).all()
+        assert_allclose(dj.paper.K(zeta, 0, -ref["lam"], at), ref["K"], rtol=1e-10)
+
+
+def test_the_papers_derivatives_follow_from_its_own_equations():
+    solution = dj.solve(dj.HiddenManifold(0.3, dj.quadratic_fold(0.2)), "relu", **AT)
+    at = solution.zeta, 0.0, -AT["lam"], solution.parameters
+    by_zeta, *by_tilt = jax.jacfwd(dj.paper.residual, (0, 1, 2))(*at)
+    K_by_zeta, *K_by_tilt = jax.grad(dj.paper.K, (0, 1, 2))(*at)
+    slopes = np.array(K_by_tilt) - K_by_zeta @ np.linalg.solve(by_zeta, np.transpose(by_tilt))
+    assert_allclose([solution.dK_dq, solution.dK_dz], slopes, rtol=1e-9)
 
 
 @pytest.mark.parametrize("power", [0.0, 0.3])
@@ -79,9 +103,11 @@ def test_no_point_of_the_supported_range_fails(activation, fold):
     plain = log_uniform(2, 10**6)
     for p in (plain, on_ridges(plain)):
         p = dict(p)
-        curve = dj.learning_curve(dj.HiddenManifold(p.pop("psi_D"), fold), activation, **p)
+        curve = dj.learning_curve(
+            dj.HiddenManifold(p.pop("psi_D"), fold), activation, **p, score=False
+        )
         assert curve.ok.all(), curve.why()
-        assert (curve.train >= 0).all() and (curve.train <= 1 + 1e-12).all()
+        assert (curve.train > 0).all() and (curve.train <= 1 + 1e-12).all()
         assert (curve.test >= curve.train * (1 - 1e-9)).all()
 
 
@@ -100,6 +126,20 @@ def test_ridges_and_far_outside_the_range_are_right_or_flagged(activation):
         test, train, _ = oracle.errors(oracle.manifold(psi_D[i]), kernel, **{n: p[n][i] for n in p})
         found = [curve.test[i], curve.train[i]]
         assert_allclose(found, [float(test), float(train)], rtol=1e-10 if i < 16 else 1e-7)
+
+
+def test_extreme_numbers_give_the_limit_or_are_flagged():
+    sizes = 10.0 ** np.array([-300, -140, -31, -29, -20, 20, 29, 31, 140, 300])
+    data, usual = dj.HiddenManifold(0.3), dict(t=0.1, psi_n=4.0, psi_p=8.0, lam=1e-3)
+    for name in ("psi_n", "psi_p", "lam"):
+        curve = dj.learning_curve(data, "relu", **usual | {name: sizes})
+        assert curve.ok[3:7].all() and np.isnan(curve.test[~curve.ok]).all()
+        for i in np.flatnonzero(curve.ok):
+            at = usual | {name: sizes[i].clip(1e-18, 1e18)}
+            limit = oracle.errors(oracle.manifold(0.3), oracle.relu_kernel(), **at)[0]
+            assert_allclose(curve.test[i], float(limit), rtol=1e-10)
+    pole = dj.learning_curve(data, "relu", **usual | {"psi_p": [4.0, 8.0], "lam": 0}, m=[1, 2])
+    assert not pole.ok.any()
 
 
 @pytest.mark.parametrize("activation", ["relu", "identity"])
@@ -124,7 +164,7 @@ def test_an_even_activation_learns_nothing():
 
 
 def test_an_even_fold_looks_isotropic():
-    folded = dj.learning_curve(dj.HiddenManifold(0.3, "abs"), "relu", **AT)
+    folded = dj.learning_curve(dj.HiddenManifold(0.3, "abs"), "relu", **AT, score=False)
     assert_allclose(folded.test, dj.learning_curve(dj.Gaussian(), "relu", **AT).test, rtol=1e-13)
 
 
@@ -206,23 +246,16 @@ def test_one_point_equals_a_list_on_every_panel_and_edge_of_the_kernel():
     assert_allclose([call(t) for t in times], call(times), rtol=1e-12)
 
 
-def test_the_folded_score_is_computed_only_when_read(monkeypatch):
-    from dsmjax.theory import scores as module
-
-    calls = []
-    monkeypatch.setattr(
-        module, "exact_score", lambda *a, **k: calls.append(1) or dj.exact_score(*a, **k)
-    )
-    curve = dj.learning_curve(
-        dj.HiddenManifold(0.5, dj.quadratic_fold(0.05)), "relu", **AT | {"t": 0.1}
-    )
-    assert curve.ok and curve.test > curve.train and "computed when read" in repr(curve)
-    assert not calls
+def test_a_folded_score_comes_from_the_replica_formula_unless_it_is_declined():
+    data, at = dj.HiddenManifold(0.5, dj.quadratic_fold(0.05)), AT | {"t": 0.1}
+    curve, bare = (dj.learning_curve(data, "relu", **at, score=x) for x in (True, False))
+    assert bare.score is bare.exact_test is curve.bias is None and bare.test == curve.test
+    with pytest.raises(ValueError, match="score=False"):
+        dj.learning_curve(data, "relu", **at | {"t": np.linspace(1, 2, 20_000)})
     rows = references.read("exact_score")
     (expected,) = (row["exact_test"] for row in rows if (row["psi_D"], row["t"]) == (0.5, 0.1))
     assert_allclose(curve.exact_test, expected, atol=1e-7)
     assert_allclose(curve.score, (curve.test - expected) / -np.expm1(-0.2), atol=1e-6)
-    assert len(calls) == 1
 
 
 def test_a_folded_result_leaves_vmap_whole():

@@ -13,8 +13,8 @@ import xarray as xr
 from distributed import Client
 
 import dsmjax as dj
+from dsmjax.execution.jobs import Job
 from dsmjax.study.sweep.checkpoint import Checkpoint
-from dsmjax.study.sweep.grid import Stage
 
 DATA = dj.HiddenManifold(0.3)
 AT = dict(t=[0.01, 0.1], psi_n=np.geomspace(1, 99, 400), psi_p=np.geomspace(1, 99, 400), lam=1e-3)
@@ -32,9 +32,9 @@ def contents(folder):
 @pytest.fixture
 def computed(monkeypatch):
     """The first point of each chunk that is computed from now on."""
-    starts, run = [], Stage.run
+    starts, run = [], Job.run
     monkeypatch.setattr(
-        Stage, "run", lambda self, *span: starts.append(span[0]) or run(self, *span)
+        Job, "run", lambda self, chunk: starts.append(chunk.start) or run(self, chunk)
     )
     return starts
 

@@ -50,6 +50,31 @@ def test_functions_made_in_a_loop_simulate_alike_after_pickling():
     assert_allclose(COPIES[2](first).hermite, expected.hermite, atol=1e-15)
 
 
+def test_a_family_is_read_afresh_by_each_design_search():
+    def family(slope):
+        return dj.leaky_relu(sign * slope)
+
+    at = {"t": 0.1, "psi_n": 50.0, "psi_p": 2.0, "lam": 1e-3, "samples": 4}
+    for sign in (1.0, -1.0):
+        design = dj.best_design(dj.Gaussian(), family, over={"slope": (-0.5, 0.5)}, **at)
+        assert design.parameters["slope"] == 0.5 * sign  # The most linear one.
+
+
+@pytest.mark.parametrize("copied", COPIES[1:], ids=["deepcopy", "pickle"])
+def test_every_result_survives_a_copy(copied):
+    data, ridge_free = dj.HiddenManifold(0.5), {name: AT[name] for name in list(AT)[:3]}
+    for result in (
+        dj.learning_curve(data, "relu", **AT),
+        dj.solve(data, "relu", **AT),
+        dj.exact_score(data, t=0.1),
+        dj.best_ridge(data, "relu", **ridge_free),
+        dj.simulate(data, "relu", d=6, key=0, seeds=1, **AT),
+        dj.Dataset(np.eye(3)),
+        dj.ScoreNetwork.random(jnp.sin, d=3, p=4, t=0.1, key=0),
+    ):
+        assert eqx.tree_equal(copied(result), result) and repr(copied(result)) == repr(result)
+
+
 def test_a_changed_parameter_changes_all_that_follows_from_it(tmp_path):
     network = dj.ScoreNetwork.random(dj.leaky_relu(0.2), d=3, p=4, t=0.1, key=0)
     network = network.with_weights(network.W.T)

@@ -17,7 +17,7 @@ LINEAR, FOLDED = dj.HiddenManifold(0.5), dj.HiddenManifold(0.5, dj.quadratic_fol
 
 
 def error(data, activation="relu"):
-    return dj.learning_curve(data, activation, **AT).test
+    return dj.learning_curve(data, activation, **AT, score=False).test
 
 
 def own_fold(gain):
@@ -57,19 +57,9 @@ def test_named_nonlinearities_pickle(name):
     assert_allclose(pickle.loads(pickle.dumps(f))(x), f(x), rtol=0)
 
 
-def test_a_deferred_score_ignores_later_changes_to_the_inputs():
-    t, psi_D = np.array([0.1]), np.array([0.5])
-    at = dict(psi_n=4.0, psi_p=2.0)
-    best = dj.best_ridge(dj.HiddenManifold(psi_D, FOLDED.fold), "relu", t=t, **at)
-    t *= 5
-    psi_D /= 2
-    assert "computed when read" in repr(best)
-    assert_allclose(best.exact_test, dj.exact_score(FOLDED, t=0.1).test, rtol=1e-12)
-
-
-def test_a_failed_score_is_reported_once_it_is_read():
-    curve = dj.learning_curve(FOLDED, "relu", **AT | {"t": 2e-10})
-    assert np.isnan(curve.score) and "1 of 1 points failed" in curve.why()
+def test_ok_covers_the_score_too():
+    curve = dj.learning_curve(FOLDED, "relu", **AT | {"t": 1e-10})
+    assert np.isnan(curve.score) and not curve.ok and "1 of 1 points failed" in curve.why()
 
 
 def test_eigenvalues_that_are_negative_by_rounding_count_as_zero():

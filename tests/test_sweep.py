@@ -14,9 +14,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import compilations
 
 import dsmjax as dj
+from dsmjax.execution import progress as bars
 from dsmjax.execution import threads
-from dsmjax.study.sweep import runner
-from dsmjax.study.sweep.grid import Chunk
+from dsmjax.execution.jobs import Job
 
 DATA = dj.HiddenManifold([0.2, 0.6])
 AT = dict(t=[0.01, 0.1, 1.0], psi_n=4.0, psi_p=[0.5, 4.0, 9.0, 30.0], lam=1e-3)
@@ -32,15 +32,14 @@ def broadcast(function, data, activation, result, **numbers):
 
 
 @settings(max_examples=200, derandomize=True, deadline=None, database=None)
-@given(
-    st.lists(st.integers(1, 6), min_size=1, max_size=4), st.integers(0, 1295), st.integers(1, 60)
-)
-def test_a_chunk_holds_the_points_of_the_full_grid(sizes, start, length):
-    axes = {f"axis{i}": np.arange(size) + 10.0 * i for i, size in enumerate(sizes)}
-    start %= np.prod(sizes)
-    for name, full in zip(axes, np.meshgrid(*axes.values(), indexing="ij"), strict=True):
-        expected = full.ravel().take(np.arange(start, start + length), mode="wrap")
-        assert_array_equal(Chunk(axes, start, start + 1).fill(name, np.empty(length)), expected)
+@given(st.lists(st.integers(1, 6), min_size=1, max_size=4), st.integers(1, 60))
+def test_chunks_tile_the_grid_in_order(shape, most):
+    whole, next_point = np.arange(np.prod(shape)).reshape(shape), 0
+    for chunk in Job("", tuple(shape), most, dict).chunks():
+        assert chunk.start == next_point and 0 < chunk.size <= most
+        next_point += chunk.size
+        assert_array_equal(chunk.part_of(whole).ravel(), np.arange(chunk.start, next_point))
+    assert next_point == whole.size
 
 
 @pytest.mark.parametrize("sizes", [(3, 4, 5), (7, 101, 53), (40_000, 1, 1)])
@@ -125,7 +124,7 @@ def test_failed_points_are_counted_and_spoil_no_others():
 
 
 def test_a_long_run_shows_progress_unless_told_not_to(monkeypatch, capsys):
-    monkeypatch.setattr(runner, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(bars, "QUIET_SECONDS", 0)
     for progress in (True, False):
         dj.sweep(DATA, "relu", **AT | {"psi_n": np.geomspace(1, 9, 5000)}, progress=progress)
         assert ("points" in capsys.readouterr().err) == progress
@@ -134,13 +133,13 @@ def test_a_long_run_shows_progress_unless_told_not_to(monkeypatch, capsys):
 def test_chunks_are_spread_over_devices(tmp_path):
     script = """
 import jax, numpy as np, dsmjax as dj
-from dsmjax.study.sweep import curve_stage
-used, errors = set(), curve_stage._errors
+from dsmjax.execution import compiled
+used, errors = set(), compiled._on_columns
 def spy(*arguments):
     values = errors(*arguments)
     used.update(values["test"].devices())
     return values
-curve_stage._errors = spy
+compiled._on_columns = spy
 result = dj.sweep(dj.Gaussian(), "relu", t=0.1, psi_n=4, psi_p=np.full(10**5, 9.0), lam=1e-3)
 assert len(used) == 2 and np.ptp(result.test.values) == 0
 """

@@ -40,6 +40,14 @@ def test_the_constant_against_the_divergence_of_whole_paths():
     assert found.bound == found.integral + found.start
 
 
+def test_a_dataset_has_no_bound_but_its_gaussian_stand_in_has():
+    data = dj.Dataset(np.random.default_rng(0).choice([-1, 1], (300, 2)))
+    at = {"t_min": 0.01, "t_max": 3.0, "psi_n": 1000, "psi_p": 100, "lam": 1e-4}
+    with pytest.raises(ValueError, match=r"Gaussian\(data.eigenvalues\)"):
+        dj.kl_bound(data, "identity", **at)
+    assert dj.kl_bound(dj.Gaussian(data.eigenvalues), "identity", **at).ok
+
+
 def test_a_model_that_learns_nothing():
     # Even features are blind to the score, whose mean square is 1 on isotropic data.
     t_max = np.array([1e-3, 0.5, 30.0])
@@ -52,7 +60,7 @@ def test_a_model_that_learns_nothing():
     ("data", "more"),
     [
         (dj.HiddenManifold([0.1, 0.7], dj.quadratic_fold(0.05)), {}),
-        (dj.Dataset(np.random.default_rng(0).normal(size=(9, 3))), {"m": 3.0, "d": [20, 200]}),
+        (dj.Gaussian([3.0, 1.1, 0.2]), {"m": 3.0, "d": [20, 200]}),
     ],
 )
 def test_against_simpsons_rule(data, more):
@@ -99,6 +107,7 @@ def test_gradients_beside_a_bad_point():
         ({"t_max": np.inf}, "t_max must be in"),
         ({"t_min": 2.0}, "t_min must not exceed t_max"),
         ({"nodes": 3}, "nodes must be at least 8"),
+        ({"nodes": 10**6}, "nodes must be at most"),
     ],
 )
 def test_bad_input(change, message):

@@ -83,9 +83,8 @@ def test_the_manifold_matches_its_own_spectrum_listed():
     manifold = dj.HiddenManifold(np.full(COUNT, 0.3), fold="relu")
     values, weights = manifold.spectrum._replace(psi_D=0.3).nodes(48)
     expected = dj.training_curve(listed(values[:, 0], weights[:, 0]), "relu", **at)
-    curve = dj.training_curve(manifold, "relu", **at)
+    curve = dj.training_curve(manifold, "relu", **at, score=False)
     assert_close([curve.test, curve.train], [expected.test, expected.train])
-    assert not curve._scores.is_computed
 
 
 def test_an_even_activation_learns_nothing_and_a_raw_one_rescales_time():

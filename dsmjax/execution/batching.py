@@ -30,7 +30,7 @@ def batched_as_more_points(function: Function, in_turn: bool = False) -> Functio
             return (batchable if in_turn else function)(*own)
 
         if not any(jax.tree.leaves(batched[0])):
-            results = _as_one_list(batchable, size, shared, points, batched[1])
+            results = batchable(shared, _with_leading_batch(points, batched[1]))
         elif in_turn:
             results = jax.lax.map(member, jnp.arange(size))
         else:
@@ -40,13 +40,8 @@ def batched_as_more_points(function: Function, in_turn: bool = False) -> Functio
     return lambda shared, points: batchable(shared, points)
 
 
-def _as_one_list(function: Function, size: int, shared: Any, points: Any, batched: Any) -> Any:
+def _with_leading_batch(points: Any, batched: Any) -> Any:
+    """Give all points one rank, with the batch along a first axis."""
     points = jax.tree.map(lambda x, has: x if has else jnp.expand_dims(x, 0), points, batched)
-    shape = size, *jnp.broadcast_shapes(*(x.shape[1:] for x in jax.tree.leaves(points)))
-
-    def listed(x: Array) -> Array:
-        padded = jnp.expand_dims(x, range(1, 1 + len(shape) - x.ndim))
-        return jnp.broadcast_to(padded, shape).ravel()
-
-    results = function(shared, jax.tree.map(listed, points))
-    return jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), results)
+    rank = max(x.ndim for x in jax.tree.leaves(points))
+    return jax.tree.map(lambda x: jnp.expand_dims(x, range(1, 1 + rank - x.ndim)), points)

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import jax
 
+from .tuning import is_on_cpu
+
 T = TypeVar("T")
 
 
@@ -15,17 +17,18 @@ def on_threads(work: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
     if len(items) <= 1:
         yield from map(work, items)
         return
-    devices = jax.local_devices()
+    # A new thread would inherit neither the caller's choice of device nor a scoped float64.
+    chosen = jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
+    # Naming the first device would compile again what a single item has compiled.
+    devices = [chosen] if chosen else [None, *jax.local_devices()[1:]]
 
-    @jax.enable_x64(True)  # A new thread would not inherit a scoped setting.
+    @jax.enable_x64(True)
     def on_device(index: int) -> T:
-        # Naming the first device would compile again what a single item has compiled.
-        turn = index % len(devices)
-        with jax.default_device(devices[turn] if turn else None):
+        with jax.default_device(devices[index % len(devices)]):
             return work(items[index])
 
     # Two threads to each: one prepares an item while the other waits for its own.
-    pool = ThreadPoolExecutor(2 * (_core_count() if devices[0].platform == "cpu" else len(devices)))
+    pool = ThreadPoolExecutor(2 * (_core_count() if is_on_cpu() else len(devices)))
     try:
         yield from pool.map(on_device, range(len(items)))
     finally:

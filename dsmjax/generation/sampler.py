@@ -17,6 +17,7 @@ from dsmjax.numerics.frozen import freeze
 from dsmjax.numerics.streams import Key, Stream, as_stream
 from dsmjax.numerics.tracing import is_traced, recomputed
 
+from .arguments import finite
 from .grids import Grid, Times, grid_for_networks, grid_for_score
 from .reverse import Points, Score, expected_signal, reverse_step
 from .scales import PILOT_PATHS
@@ -27,7 +28,7 @@ _AT_ONCE = 1024
 
 def diffuse(x: ArrayLike, *, t: ArrayLike, key: Key) -> Array:
     """x_t = a·x + √h·z, for an array `x` of any shape."""
-    return _diffuse(check(x=x)["x"], one_number("t", t), as_stream(key))
+    return _diffuse(finite(x), one_number("t", t), as_stream(key))
 
 
 @jax.jit

@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array
 
 from dsmjax.execution.memory import require_memory
+from dsmjax.execution.shards import is_placed
 from dsmjax.numerics.flags import stand_in
 from dsmjax.numerics.tracing import is_traced
 
@@ -44,8 +45,8 @@ RANGES = {
     "psi_n": Range(0, math.inf, "(]"),
     "psi_p": _POSITIVE,
     "lam": Range(0, math.inf, "[)"),
-    "lam_min": _POSITIVE,
-    "lam_max": _POSITIVE,
+    "lam_min": Range(0, math.inf, "[)"),
+    "lam_max": Range(0, math.inf, "(]"),
     "m": Range(1, math.inf, "[]"),
     "d": Range(1, math.inf, "[]"),
     "eps": _POSITIVE,
@@ -90,7 +91,7 @@ def checked(name: str, value: Any) -> Any:
         index = np.unravel_index(np.argmin(good), numbers.shape)
         where = f" at index {', '.join(map(str, index))}" if index else ""
         raise ValueError(f"{name} must be in {allowed}, got {numbers[index].item()!r}{where}")
-    return numbers[()]
+    return value.astype(float) if name != "x" and is_placed(value) else numbers[()]
 
 
 def check(**arguments: Any) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Cheaper forms of the elementary functions in the solver's inner loop."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -9,23 +9,21 @@ from jax import Array
 
 
 @jax.custom_jvp
-def reciprocal(x: Array) -> Array:
-    """1/x, whose derivatives reuse it instead of dividing again."""
-    return 1 / x
-
-
-@reciprocal.defjvp
-def _reciprocal_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    result = reciprocal(*primals)
-    return result, -(tangents[0] * result) * result
-
-
 def rough_log_ratio(left: Array, right: Array) -> Array:
-    """log(left/right): exact near 0, within 2% up to ±2, and levelling off at about ±3.4."""
+    """log(left/right): exact near 0, within 2% up to ±2, and levelling off at about ±3.4.
+
+    Its derivative is that of the true logarithm.
+    """
     if jnp.iscomplexobj(left):
         return jnp.log(left / right)
     z = (left - right) / (left + right)
     return z * (2 + z**2 * (2 / 3 + z**2 * (2 / 5 + z**2 * (2 / 7))))
+
+
+@rough_log_ratio.defjvp
+def _log_ratio_jvp(sides: Any, changes: Any) -> tuple[Array, Array]:
+    (left, right), (of_left, of_right) = sides, changes
+    return rough_log_ratio(left, right), (of_left * right - of_right * left) * (1 / (left * right))
 
 
 def rough_exp(x: Array) -> Array:
@@ -38,6 +36,18 @@ def rough_exp(x: Array) -> Array:
     return 1 + growth
 
 
+def in_one_pass(values: Sequence[Array]) -> list[Array]:
+    """`shared`, in one loop for each pair of real arrays.
+
+    A loop of XLA's has one result, so two arrays would each repeat the work, or pass it through
+    memory. As the parts of one complex array they do neither.
+    """
+    if len(values) < 2 or jnp.iscomplexobj(values[0]):
+        return shared(list(values))
+    packed = shared(jax.lax.complex(values[0], values[1]))
+    return [packed.real, packed.imag, *in_one_pass(values[2:])]
+
+
 def shared(values: Any) -> Any:
     """Compute `values` once.
 
@@ -45,22 +55,3 @@ def shared(values: Any) -> Any:
     multiplies the time that its higher derivatives take to compile.
     """
     return jax.lax.optimization_barrier(values)
-
-
-def sparse_jvp(function: Callable[[Any], Any], primal: Any, tangent: Any) -> Any:
-    """The tangent of `function`, with no work for the leaves whose tangent is a symbolic zero."""
-    return value_and_sparse_jvp(function, primal, tangent)[1]
-
-
-def value_and_sparse_jvp(function: Callable[[Any], Any], primal: Any, tangent: Any) -> Any:
-    leaves, structure = jax.tree.flatten(primal)
-    moving = {
-        index: leaf
-        for index, leaf in enumerate(jax.tree.leaves(tangent))
-        if not isinstance(leaf, jax.custom_derivatives.SymbolicZero)
-    }
-
-    def at(moved: dict[int, Array]) -> Any:
-        return function(structure.unflatten(moved.get(*item) for item in enumerate(leaves)))
-
-    return jax.jvp(at, ({index: leaves[index] for index in moving},), (moving,))

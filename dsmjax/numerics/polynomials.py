@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from .elementary import shared, sparse_jvp
+from .derivatives import sparse_jvp
+from .elementary import shared
 
 
 def to_monomials(chebyshev: Any) -> Any:

@@ -4,43 +4,40 @@ import math
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax import Array
 from jax.typing import ArrayLike
+from jaxtyping import Array, Float, Int8
 
-from dsmjax.execution.chunks import for_any_shape
+from dsmjax.execution.tasks import PointKernel, Results, Task
 from dsmjax.model.activations.nonlinearity import NonlinearityLike
 from dsmjax.model.data.base import AbstractData
-from dsmjax.model.data.exact import gaussian_exact_test
-from dsmjax.numerics.flags import not_negative, stand_in
-from dsmjax.numerics.solvers.newton import Unknowns, implicit
-from dsmjax.theory.core.equations import Problem, equations, loss, state
-from dsmjax.theory.core.points import Model, evaluate, locate, point_cost, prepare
+from dsmjax.numerics.flags import flag
+from dsmjax.numerics.solvers.newton import Unknowns
+from dsmjax.results import AbstractResult, Status, first_failure, unless
 
-from .scores import AbstractScored, Scores, score_error, scores_of
+from .core.errors import Errors, ridge_errors
+from .core.root import solve
+from .points import SMALLEST_RIDGE, Model, Points, as_list, pointwise, pose, prepare
+from .scores import flagged, run_with_scores, with_scores
 
 
-class LearningCurve(AbstractScored):
-    """The errors of the ridge fit: all that `AbstractScored` lists, and
+class LearningCurve(AbstractResult):
+    """The errors per dimension of a fitted score.
 
     Attributes:
-        train: the denoising loss on the training samples.
+        test, train: the denoising loss on fresh samples, and on the training samples.
+        exact_test: the test error E* of the exact score.
+        score: the mean squared distance from the exact score, (test − E*)/h.
         bias, variance: the squared bias and the variance, which sum to `score`. None if folded.
+        status: a `Status` per point.
     """
 
-    test: Array
-    train: Array
-    bias: Array | None
-    status: Array
-    _scores: Scores
-
-    def __init__(self, test: Array, train: Array, bias: Any, status: Array, scores: Scores) -> None:
-        self.test, self.train, self.bias, self.status = test, train, bias, status
-        self._scores = scores
-
-    @property
-    def variance(self) -> Array | None:
-        return None if self.bias is None else self.score - self.bias
+    test: Float[Array, "*points"]
+    train: Float[Array, "*points"]
+    score: Float[Array, "*points"] | None
+    exact_test: Float[Array, "*points"] | None
+    bias: Float[Array, "*points"] | None
+    variance: Float[Array, "*points"] | None
+    status: Int8[Array, "*points"]
 
 
 def learning_curve(
@@ -53,6 +50,7 @@ def learning_curve(
     lam: ArrayLike,
     m: ArrayLike = math.inf,
     d: ArrayLike = math.inf,
+    score: bool = True,
 ) -> LearningCurve:
     """The errors of a random-features score fitted by denoising score matching.
 
@@ -67,56 +65,32 @@ def learning_curve(
         lam: the ridge penalty λ. May be 0.
         m: noise draws per training sample.
         d: the dimension, for the finite-size correction. Not on a folded manifold.
+        score: if false, all that needs E* is None. That saves time on a folded manifold.
     """
-    model, arrays = prepare(data, activation, t=t, psi_n=psi_n, psi_p=psi_p, lam=lam, m=m, d=d)
-    if data.has_linear_score:
-        return for_any_shape(_gaussian_curve, model, arrays, point_cost(model))
-    (test, train), status = for_any_shape(_folded_curve, model, arrays, point_cost(model))
-    return LearningCurve(test, train, None, status, scores_of(data, test, status, arrays["t"]))
+    task = curve_task(data, activation, t=t, psi_n=psi_n, psi_p=psi_p, lam=lam, m=m, d=d)
+    return LearningCurve.of(run_with_scores(task, data, score))
 
 
-def fit_errors(root: Unknowns, problem: Problem) -> tuple[Array, Array]:
-    """test = ∂L/∂q and train = L − λ·∂L/∂λ, differentiated through the root."""
-
-    def total(q: Array, ridge: Array) -> tuple[Array, Array]:
-        tilted = problem._replace(q=q, ridge=ridge)
-        losses = loss(implicit(equations, root, tilted), tilted)
-        return losses.sum(), losses
-
-    ridge = problem.ridge
-    (by_q, by_ridge), losses = jax.grad(total, (0, 1), has_aux=True)(jnp.zeros_like(ridge), ridge)
-    return by_q, not_negative(losses - ridge * by_ridge)
+def curve_task(data: AbstractData, activation: NonlinearityLike, **given: Any) -> Task:
+    model, numbers = prepare(data, activation, **given)
+    return Task(PointKernel(_curve, model.cost), model, numbers)
 
 
-def gaussian_errors(root: Unknowns, problem: Problem) -> dict[str, Array]:
-    """Every error, for data whose exact score is linear."""
-    test, train = fit_errors(root, problem)
-    spectrum, a2, h = problem.spectrum, problem.a2, problem.h
-    exact_test = gaussian_exact_test(spectrum, a2, h)
-    score = score_error(test, exact_test, h)
-    # bias² = ⟨(a²c + h)·(gain·G − 1/(a²c + h))²⟩
-    s = state(implicit(equations, root, problem), problem)
-    gain = problem.mu2 * s.b
-    _, _, GG, cGG, _ = spectrum.moments(s.kappa1, s.omega + s.kappa2)
-    bias = not_negative(
-        spectrum.resolvent(a2, h)[0] - 2 * gain * s.G + gain**2 * (a2 * cGG + h * GG)
-    )
-    bias = stand_in(bias <= score, bias, score)
-    return {
-        "test": test,
-        "train": train,
-        "exact_test": exact_test,
-        "score": score,
-        "bias": bias,
-        "variance": score - bias,
-    }
+@pointwise
+def _curve(model: Model, points: Points) -> Results:
+    errors, _, status = _errors(model, points)
+    return flagged(with_scores(errors, model, points), status)
 
 
-def _gaussian_curve(model: Model, arrays: dict[str, Any]) -> LearningCurve:
-    errors, status = evaluate(gaussian_errors, model, locate(model, arrays))
-    scores = errors["exact_test"], errors["score"], None
-    return LearningCurve(errors["test"], errors["train"], errors["bias"], status, scores)
+def _errors(model: Model, points: Points) -> tuple[Errors, Unknowns, Array]:
+    root, problem, status = solve(pose(model, points), points["status"])
+    errors = ridge_errors(problem.fit(root), problem)
+    # At a pole, the ridge that stands in for λ = 0 would decide the answer.
+    is_pole = (points["lam"] < SMALLEST_RIDGE * model.power) & (errors.test > 1e12)
+    return errors, root, first_failure(status, unless(~is_pole, Status.NOT_CONVERGED))
 
 
-def _folded_curve(model: Model, arrays: dict[str, Any]) -> tuple[tuple[Array, Array], Array]:
-    return evaluate(fit_errors, model, locate(model, arrays))
+def solve_test(model: Model, points: Points, **changed: Any) -> tuple[Array, Unknowns, Array]:
+    """The test error, the root and the status at `points`, with some numbers `changed`."""
+    errors, root, status = as_list(lambda x: _errors(model, x), points | changed)
+    return *jax.tree.map(lambda x: flag(status == 0, x), (errors.test, root)), status

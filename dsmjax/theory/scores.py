@@ -1,92 +1,70 @@
-"""From a test error to the score error, (test − E*)/h."""
+"""From a test error to the score error."""
 
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from dsmjax.execution.tasks import Results, Task
 from dsmjax.model.data.base import AbstractData
+from dsmjax.model.data.exact import gaussian_exact_test, score_error
 from dsmjax.model.schedule import signal_and_noise
-from dsmjax.numerics.deferred import Deferred
 from dsmjax.numerics.flags import flag, not_negative, stand_in
-from dsmjax.results import AbstractResult, Status, describe_failures, first_failure
+from dsmjax.numerics.tracing import is_traced
+from dsmjax.results import first_failure
 
-from .exact_score import ExactScore, exact_score
+from .core.errors import Errors
+from .points import Model, Points, as_list, spectrum_at
 
-# E*, the score error and their status. A status of None is that of the test error.
-Scores = Deferred[tuple[Array, Array, Array]] | tuple[Array, Array, Array | None]
-
-
-class AbstractScored(AbstractResult):
-    """A test error per dimension, and the score error that follows from it.
-
-    Attributes:
-        test: the denoising loss on fresh samples.
-        exact_test: the test error E* of the exact score.
-        score: the mean squared distance from the exact score, (test − E*)/h.
-        status: a `Status` per point, for all but those two.
-
-    On a folded manifold E* is costly, so it is computed only once `score`, `exact_test` or
-    `score_status` is read. Where it fails, `score` is NaN and `score_status` says why. Each
-    subclass has an `__init__` of its own, because Equinox's would flatten, and so compute, it.
-    """
-
-    test: eqx.AbstractVar[Array]
-    _scores: eqx.AbstractVar[Scores]
-
-    def _read(self, index: int) -> Any:
-        return (self._scores.value if isinstance(self._scores, Deferred) else self._scores)[index]
-
-    @property
-    def exact_test(self) -> Array:
-        return self._read(0)
-
-    @property
-    def score(self) -> Array:
-        return self._read(1)
-
-    @property
-    def score_status(self) -> Array:
-        status = self._read(2)
-        return self.status if status is None else status
-
-    @property
-    def _is_deferred(self) -> bool:
-        return isinstance(self._scores, Deferred) and not self._scores.is_computed
-
-    def why(self) -> str:
-        """Say in words which points failed, in the score too once that has been computed."""
-        status = self.status if self._is_deferred else self.score_status
-        return describe_failures(status) or Status.OK.message
-
-    def _shown(self) -> dict[str, Any]:
-        shown = {n: x for n, x in super()._shown().items() if n != "_scores" and x is not None}
-        if self._is_deferred:
-            return shown | {"score, exact_test": "computed when read"}
-        return shown | {"score": self.score, "exact_test": self.exact_test}
+SCORES = ("score", "exact_test", "bias", "variance")
+_MOST_TIMES = 10_000  # At which a plain call solves for an exact score that is not linear.
 
 
-def scores_of(data: AbstractData, test: Array, status: Array, t: Array) -> Scores:
-    """The scores that go with a `test` error, put off until they are read if `data` is folded."""
-    scores = Deferred(lambda: scores_from_exact(test, status, exact_score(data, t=t), t))
-    return scores if not data.has_linear_score else scores.value
+def linear_exact_test(model: Model, points: Points) -> Array:
+    """E*, if the exact score is linear."""
+    return as_list(lambda x: gaussian_exact_test(spectrum_at(model, x), x["a2"], x["h"]), points)
 
 
-def score_error(test: Array, exact_test: Array, h: Array) -> Array:
-    return not_negative(test - exact_test) / h
+def with_scores(errors: Errors, model: Model, points: Points) -> Results:
+    """The errors, and `SCORES` for a linear exact score. The bias is that of the mean fit."""
+    (test, train, fluctuation), h = errors, points["h"]
+    exact_test = linear_exact_test(model, points)
+    score, bias = (not_negative(score_error(x, exact_test, h)) for x in (test, test - fluctuation))
+    scores = score, exact_test, bias, fluctuation / h
+    return {"test": test, "train": train} | dict(zip(SCORES, scores, strict=True))
+
+
+def flagged(values: Results, status: Array) -> Results:
+    """`values`, NaN where they have failed, and the status."""
+    return {name: flag(status == 0, x) for name, x in values.items()} | {"status": status}
+
+
+def run_with_scores(task: Task, data: AbstractData, score: bool) -> dict[str, Any]:
+    """Run a task whose kernel gives `with_scores`, and put right those that do not apply."""
+    if score and data.has_linear_score:
+        return task.run()
+    t = task.points["t"]
+    if score and not is_traced(t) and t.size > _MOST_TIMES and np.unique(t).size > _MOST_TIMES:
+        raise ValueError(
+            f"the exact score of these data is solved at each t, and at most at {_MOST_TIMES:,}; "
+            "pass score=False for the test and train errors alone, or use sweep"
+        )
+    values: dict[str, Any] = {name: None if name in SCORES else x for name, x in task.run().items()}
+    if score:
+        exact = data.exact_score(t)
+        values |= with_exact_test(values["test"], values["status"], exact.test, exact.status, t)
+    return values
 
 
 @jax.jit
-def scores_from_exact(
-    test: Array, status: Array, exact: ExactScore, t: Array
-) -> tuple[Array, Array, Array]:
-    """E*, the score error and their status, each with the shape of `test`."""
-    exact_test, exact_status, t = (
-        jnp.broadcast_to(x, test.shape) for x in (exact.test, exact.status, t)
-    )
+def with_exact_test(
+    test: Array, status: Array, exact_test: Array, exact_status: Array, t: Array
+) -> Results:
+    """The score error for a given E*. Where only E* has failed, `test` is still right."""
+    exact_test, exact_status, t = jnp.broadcast_arrays(exact_test, exact_status, t, test)[:3]
     status = first_failure(status, exact_status)
     test, exact_test, t = (stand_in(status == 0, x, 1.0) for x in (test, exact_test, t))
-    score = score_error(test, exact_test, signal_and_noise(t)[1])
-    return flag(status == 0, exact_test), flag(status == 0, score), status
+    score = not_negative(score_error(test, exact_test, signal_and_noise(t)[1]))
+    return flagged({"exact_test": exact_test, "score": score}, status)

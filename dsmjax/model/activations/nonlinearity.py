@@ -67,18 +67,23 @@ def nonlinearity(
             do in papers that use f as it is.
     """
     require_float64()
+    if isinstance(f, str):
+        return _named(f, raw_scale)
     listed = checked("kinks", kinks).reshape(-1)
     listed = listed if listed.size else None
     if isinstance(f, Nonlinearity):
         listed = f.listed_kinks if listed is None else listed
         return _usable(Nonlinearity(f.function, listed, raw_scale or f.is_raw))
-    if isinstance(f, str):
-        return _usable(Nonlinearity(from_name(f), None, raw_scale))
     if not callable(f):
         raise ValueError(f"a nonlinearity is a name or a JAX function, got {f!r:.60}")
     if f is leaky_relu or f is quadratic_fold or f is hermite:
         raise ValueError(f"{f.__name__} is a family: call it with its parameter first")
     return _usable(Nonlinearity(own_function(f), listed, raw_scale))
+
+
+@functools.lru_cache(256)
+def _named(name: str, raw_scale: bool) -> Nonlinearity:
+    return _usable(Nonlinearity(from_name(name), None, raw_scale))
 
 
 def hermite(coefficients: ArrayLike | list[Any]) -> Nonlinearity:

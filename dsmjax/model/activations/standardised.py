@@ -1,8 +1,10 @@
 """A function standardised under N(0, 1)."""
 
 import dataclasses
+from typing import Any
 
 import equinox as eqx
+import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Float, Scalar
 
@@ -56,6 +58,14 @@ class Standardised(eqx.Module):
             return self
         hermite, kernel = self.hermite * self.std, self.kernel.scaled(self.std**2)
         return dataclasses.replace(self, hermite=hermite, kernel=kernel, is_raw=True)
+
+    def description(self, role: str) -> dict[str, Any]:
+        """For a saved result. A name rebuilds it, but a user's function needs its series too."""
+        if not self.name.startswith("<"):
+            return {role: self.name}
+        source = getattr(self.function.func, "source", None)
+        series = {role: self.name, f"{role}_hermite": np.asarray(self.hermite)}
+        return series | ({f"{role}_source": source} if source else {})
 
     def __repr__(self) -> str:
         return f"{self.name} (raw scale)" if self.is_raw else self.name

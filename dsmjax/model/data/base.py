@@ -3,9 +3,11 @@
 import abc
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
+import jax
+import numpy as np
 from jax.tree_util import Partial
 
 from dsmjax.model.checks import whole_number
@@ -89,6 +91,20 @@ class AbstractData(eqx.Module):
         if d is None:
             raise ValueError(f"d is needed to simulate a {type(self).__name__}")
         return whole_number("d", d)
+
+    def dimension_range(self, numbers: Mapping[str, Any]) -> tuple[Any, Any]:
+        """The least and the greatest d in which these data exist, at the `ratios` in `numbers`."""
+        return 1, math.inf
+
+    def with_ratios(self, numbers: Mapping[str, Any]) -> Self:
+        """The same data, with the `ratios` in `numbers`."""
+        values = [numbers[name] for name in self.ratios]
+        return eqx.tree_at(lambda data: [getattr(data, name) for name in self.ratios], self, values)
+
+    def description(self) -> dict[str, Any]:
+        """What identifies these data in a saved result, apart from their `ratios`."""
+        fixed = jax.tree.leaves(self.with_ratios(dict.fromkeys(self.ratios)))
+        return {"parameters": np.concatenate([np.zeros(1), *map(np.ravel, fixed)])}
 
 
 def check_data(data: Any) -> AbstractData:

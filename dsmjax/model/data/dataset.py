@@ -1,6 +1,8 @@
 """A user's own samples."""
 
+import hashlib
 import weakref
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -94,6 +96,17 @@ class Dataset(AbstractData):
             raise ValueError(f"d must be {self.d}, the dataset's own, or left out; got {d}")
         return self.d
 
+    def dimension_range(self, numbers: Mapping[str, Any]) -> tuple[Any, Any]:
+        return self.d, self.d
+
+    def description(self) -> dict[str, Any]:
+        return {
+            "eigenvalues": np.asarray(self.eigenvalues),
+            "rows_shape": np.array(self.rows.shape),
+            "rows_sha256": hashlib.sha256(np.ascontiguousarray(self.rows)).hexdigest(),
+            "score_relative_to": "the Gaussian with the covariance of the rows",
+        }
+
     def __repr__(self) -> str:
         return f"Dataset({self.rows.shape[-2]} rows, d={self.d}, scale={summarise(self.scale)})"
 
@@ -155,7 +168,9 @@ def _standardised(x: Any) -> tuple[Any, Any, Any, Any]:
 
 def _eigenvalues(rows: Any) -> Any:
     (count, d), xp = rows.shape, rows.__array_namespace__()
-    gram = rows.T @ rows if d <= count else rows @ rows.T
+    tall = rows if d <= count else rows.T
+    # Of two arrays, because OpenBLAS's symmetric product crashes from about 16,000 columns.
+    gram = tall.T @ (tall if tall.shape[1] < 8192 else tall.copy())
     values = xp.linalg.eigvalsh(gram / count)[::-1]
     return xp.pad(xp.maximum(values, 0), (0, d - len(values)))
 

@@ -71,6 +71,9 @@ class Gaussian(AbstractData):
         parameters = self.eigenvalues, self.weights
         return _normalised(*parameters)[1] if is_traced(parameters) else OK
 
+    def description(self) -> dict[str, Any]:
+        return {"eigenvalues": np.asarray(self.eigenvalues), "weights": np.asarray(self.weights)}
+
     def __repr__(self) -> str:
         return f"Gaussian({summarise(self.eigenvalues)}, weights={summarise(self.weights)})"
 

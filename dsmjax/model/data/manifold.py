@@ -1,5 +1,6 @@
 """Data on a linear or folded manifold."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,7 +23,7 @@ from dsmjax.model.replica.maximum import Maximum, maximise
 from dsmjax.model.schedule import signal_and_noise
 from dsmjax.numerics.flags import not_negative
 from dsmjax.numerics.streams import Stream
-from dsmjax.results import Status, first_failure, summarise, unless
+from dsmjax.results import OK, Status, first_failure, summarise, unless
 
 from .base import AbstractData, Population
 from .exact import ExactScore, gaussian_exact_test
@@ -60,7 +61,7 @@ class HiddenManifold(AbstractData):
             return _linear_exact_score(numbers)
         fold, (safe, valid) = _standardised(self.fold), _sanitise(numbers)
         found = maximise(Fold.of(fold), safe["t"], safe["psi_D"])
-        return _folded_exact_score(found, fold.status, valid)
+        return _with_latent(found, safe["psi_D"], fold.status, valid)
 
     @property
     def is_folded(self) -> bool:
@@ -77,6 +78,12 @@ class HiddenManifold(AbstractData):
     @property
     def ratios(self) -> Mapping[str, Any]:
         return {"psi_D": self.psi_D}
+
+    def dimension_range(self, numbers: Mapping[str, Any]) -> tuple[Any, Any]:
+        return 0.5 / numbers["psi_D"], math.inf  # Below this, D rounds to 0.
+
+    def description(self) -> dict[str, Any]:
+        return _standardised(self.fold).description("fold")
 
     def __repr__(self) -> str:
         return f"HiddenManifold(psi_D={summarise(self.psi_D)}, fold={self.fold!r})"
@@ -106,16 +113,19 @@ def _linear_exact_score(numbers: dict[str, Array]) -> ExactScore:
     safe, valid = sanitise(numbers)
     psi_D, (a2, h) = safe["psi_D"], signal_and_noise(safe["t"])
     spectrum = MarchenkoPastur(psi_D, 1.0, 0.0)
-    precision = spectrum.resolvent(a2, h)[0]
+    precision = spectrum.means(spectrum.resolvent(a2, h))[0]
     odds = a2 * precision / psi_D  # q/(1 − q)
     overlap = odds / (1 + odds)
     log_evidence = (jnp.log(precision / (2 * jnp.pi)) - 1) / 2
     free_energy = (overlap - jnp.log1p(odds)) / 2 + log_evidence / psi_D
     test = gaussian_exact_test(spectrum, a2, h)
-    return ExactScore.flagged(unless(valid, Status.BAD_INPUT), test, overlap, free_energy)
+    return _with_latent(Maximum(test, overlap, free_energy, OK), psi_D, OK, valid)
 
 
 @jax.jit
-def _folded_exact_score(found: Maximum, fold_status: Array, valid: Array) -> ExactScore:
+def _with_latent(found: Maximum, psi_D: Array, fold_status: Any, valid: Array) -> ExactScore:
     status = first_failure(fold_status, unless(valid, Status.BAD_INPUT), found.status)
-    return ExactScore.flagged(status, not_negative(found.test), found.overlap, found.free_energy)
+    latent = {"overlap": found.overlap, "free_energy": found.free_energy}
+    return ExactScore.flagged(
+        status, not_negative(found.test), entropy=-psi_D * found.free_energy, **latent
+    )

@@ -32,7 +32,7 @@ def real_numbers(x: Any, name: str = "x") -> np.ndarray | Array:
         x = jnp.asarray(x)
         return x if x.dtype in (np.int64, np.uint64) else x.astype(float)
     if is_data_frame(x):
-        from .tables import SampleTable  # Only then, because it imports pandas.
+        from .tables import SampleTable
 
         x = SampleTable(x).samples()
     try:

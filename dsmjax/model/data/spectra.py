@@ -1,79 +1,123 @@
-"""Averages ⟨·⟩ over the eigenvalues c of the covariance C that the features see."""
+"""Averages ⟨·⟩ over the eigenvalues c of the covariance C that the features see.
 
-from typing import Any, NamedTuple
+The theory needs them only of G = 1/(αc + β) and of products of two such. α and β have one value
+per point. If they are complex, they share a half-plane.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jaxtyping import Array, Float, Inexact
 
 from dsmjax.model.checks import with_rank
-from dsmjax.numerics.elementary import reciprocal, shared, sparse_jvp
+from dsmjax.numerics.derivatives import reciprocal
 from dsmjax.numerics.quadrature.panels import panel_rule
-from dsmjax.numerics.quadrature.talbot import pairs, with_conjugates
+
+Values = Inexact[Array, "*points"]
+Nodes = Float[Array, "nodes #points"]
+
+_FEW_LATENTS = 10  # Below this, rounding D to a whole number can change it by 5% or more.
+
+
+class Spectrum(Protocol):
+    """A distribution of eigenvalues with mean 1, as a pytree."""
+
+    def at(self, numbers: Mapping[str, Any]) -> "Spectrum":
+        """The spectrum for the data's ratios among `numbers`, as drawn in any dimension `d`."""
+        ...
+
+    def log_mean(self, alpha: Values, beta: Values) -> Values:
+        """⟨log(αc + β)⟩."""
+        ...
+
+    def resolvent(self, alpha: Values, beta: Values) -> Any:
+        """G, in whatever form `means` and `product` take."""
+        ...
+
+    def means(self, resolvent: Any) -> tuple[Values, Values]:
+        """⟨G⟩ and ⟨cG⟩."""
+        ...
+
+    def product(self, first: Any, second: Any) -> tuple[Values, Values, Values]:
+        """⟨GG′⟩, ⟨cGG′⟩ and ⟨c²GG′⟩."""
+        ...
+
+    def condensed(self, count: int) -> "Spectrum":
+        """Nearly the same spectrum, at a `cost` of at most `count`."""
+        ...
+
+    def nodes(self, count: int) -> tuple[Nodes, Nodes]:
+        """About `count` eigenvalues and weights for ⟨·⟩."""
+        ...
+
+    @property
+    def mean_square(self) -> Values: ...
+
+    @property
+    def cost(self) -> int:
+        """How many terms an average has."""
+        ...
+
+    @property
+    def manifold(self) -> tuple[Values, Values] | None:
+        """ψ_D and ν₁², if this is the paper's spectrum."""
+        ...
 
 
 class MarchenkoPastur(NamedTuple):
-    """C = linear·MMᵀ/D + nonlinear·I, where the fold's two powers sum to 1."""
+    """C = linear·MMᵀ/D + nonlinear·I, where the fold's two powers sum to 1.
+
+    With x an eigenvalue of MMᵀ/D, ⟨1/(αx + β)⟩ = 1/(αr + β) and ⟨x/(αx + β)⟩ = r/(αr + β), where
+
+        αr² + (β + α(1/ψ_D − 1))·r − β = 0.
+    """
 
     psi_D: Any
     linear: Any
     nonlinear: Any
 
-    def resolvent(self, alpha: Any, beta: Any) -> tuple[Array, Array]:
-        """⟨1/(αc + β)⟩ and ⟨c/(αc + β)⟩. If complex, α and β share a half-plane."""
-        return _resolvent(self, alpha, beta)
+    def at(self, numbers: Mapping[str, Any]) -> "MarchenkoPastur":
+        psi_D, d = numbers["psi_D"], numbers.get("d")
+        if d is not None:  # Many latents stay fractional, which keeps the theory smooth in ψ_D.
+            drawn = jnp.minimum(jnp.floor(psi_D * d + 0.5) / d, 1)
+            psi_D = jnp.where(psi_D * d < _FEW_LATENTS, drawn, psi_D)
+        return self._replace(psi_D=psi_D)
 
-    def moments(self, alpha: Any, beta: Any) -> tuple[Array, ...]:
-        """⟨G⟩, ⟨cG⟩, ⟨G²⟩, ⟨cG²⟩ and ⟨c²G²⟩, for G = 1/(αc + β)."""
-        slope, shift = alpha * self.linear, beta + alpha * self.nonlinear
-        # The root of slope·r² + b·r − shift is r = 2·shift/(b + √…). As ψ_D ≤ 1, nothing cancels.
-        excess = with_rank(1 / self.psi_D - 1, jnp.ndim(shift))
-        b = shift + slope * excess
-        root = jnp.sqrt(b * b + 4 * slope * shift)
+    def resolvent(self, alpha: Values, beta: Values) -> tuple[Values, Values]:
+        """r and ⟨G⟩. As ψ_D ≤ 1, nothing cancels."""
+        alpha, beta = alpha * self.linear, beta + alpha * self.nonlinear
+        b = beta + alpha * with_rank(reciprocal(self.psi_D) - 1, jnp.ndim(beta))
+        root = jnp.sqrt(b * b + 4 * alpha * beta)
         if jnp.iscomplexobj(root):  # The branch that is analytic off the spectrum.
-            root = jnp.where((root * jnp.conj(b + 2 * slope)).real < 0, -root, root)
-        wide = b + root + 2 * slope
-        inverse = reciprocal(shift * wide * root)  # One division serves all five.
-        # First for the eigenvalues x of MMᵀ/D.
-        G, xG = (b + root) * root * inverse, 2 * shift * root * inverse
-        xGG = xG * shift * wide * inverse
-        GG = (G - slope * xGG) * wide * root * inverse
-        xxGG = xG * xG + shift * xGG * (xG + excess * G)
-        cGG = self.linear * xGG + self.nonlinear * GG
-        ccGG = self.linear * (self.linear * xxGG + self.nonlinear * xGG) + self.nonlinear * cGG
-        return G, self.linear * xG + self.nonlinear * G, GG, cGG, ccGG
+            root = jnp.where((root * jnp.conj(b + 2 * alpha)).real < 0, -root, root)
+        r = 2 * beta * reciprocal(b + root)
+        return r, reciprocal(alpha * r + beta)
 
-    def resolvent_pairs(self, alpha: Array, beta: Array) -> tuple[Array, Array, Array]:
-        """⟨G_j·G_k⟩, ⟨c·G_j·G_k⟩ and ⟨c²·G_j·G_k⟩, for G_j = 1/(α_j·c + β_j).
+    def log_mean(self, alpha: Values, beta: Values) -> Values:
+        r, G = self.resolvent(alpha, beta)
+        return self.psi_D * (r - 1 - jnp.log(r)) - jnp.log(G)
 
-        `alpha` and `beta` are (j, point) arrays. The results are (j, k, point), where k runs over
-        the same values and then over their conjugates.
-        """
-        # First for x, an eigenvalue of MMᵀ/D. No form here divides by α or by α_j − α_k.
-        psi_D = with_rank(self.psi_D, 3)
-        G, xG = MarchenkoPastur(self.psi_D, 1.0, 0.0).resolvent(
-            alpha * self.linear, beta + alpha * self.nonlinear
-        )
-        r = xG / G
-        (r_j, r_k), (G_j, G_k) = pairs(r), pairs(G)
-        r_sum, r_product = r_j + r_k, r_j * r_k
-        plain = G_j * G_k * reciprocal(1 - psi_D + psi_D * (r_sum - r_product))
-        by_x = plain * r_product
-        by_x2 = by_x * (r_sum + (1 / psi_D - 1))
+    def means(self, resolvent: Any) -> tuple[Values, Values]:
+        r, G = resolvent
+        return G, (self.linear * r + self.nonlinear) * G
+
+    def product(self, first: Any, second: Any) -> tuple[Values, Values, Values]:
+        (r, G), (r2, G2) = first, second
+        psi_D = with_rank(self.psi_D, r.ndim)
+        plain = G * G2 * reciprocal(1 - psi_D + psi_D * (r + r2 - r * r2))
+        by_x = plain * r * r2
+        by_x2 = by_x * (r + r2 + (reciprocal(psi_D) - 1))
         by_c = self.linear * by_x + self.nonlinear * plain
         by_cx = self.linear * by_x2 + self.nonlinear * by_x
         return plain, by_c, self.linear * by_cx + self.nonlinear * by_c
 
-    @property
-    def mean_square(self) -> Array:
-        return 1 + self.linear**2 * (1 / self.psi_D)
-
     def condensed(self, count: int) -> "MarchenkoPastur":
         return self
 
-    def nodes(self, count: int) -> tuple[Array, Array]:
-        """About `count` eigenvalues and weights for ⟨·⟩, as (count, points) arrays."""
+    def nodes(self, count: int) -> tuple[Nodes, Nodes]:
         # An eigenvalue's angle on the bulk, graded towards the edge that reaches 0 at ψ_D = 1.
         edges = np.pi * np.array([0, 1 / 512, 1 / 64, 1 / 16, 1 / 4, 0.6, 1])
         angle, weight = (x[:, None] for x in panel_rule(edges, count // 6))
@@ -85,90 +129,103 @@ class MarchenkoPastur(NamedTuple):
         values = self.linear * jnp.concatenate([0 * share, bulk]) + self.nonlinear
         return values, jnp.concatenate([1 - share, mass])
 
+    @property
+    def mean_square(self) -> Values:
+        return 1 + self.linear**2 * reciprocal(self.psi_D)
+
+    @property
+    def cost(self) -> int:
+        return 1
+
+    @property
+    def manifold(self) -> tuple[Values, Values]:
+        return self.psi_D, self.linear
+
 
 class Atoms(NamedTuple):
-    """Listed eigenvalues, with weights that sum to 1."""
+    """Listed eigenvalues along the last axis, with weights that sum to 1."""
 
     values: Any
     weights: Any
 
-    def resolvent(self, alpha: Any, beta: Any) -> tuple[Array, Array]:
-        """⟨1/(αc + β)⟩ and ⟨c/(αc + β)⟩."""
-        return _resolvent(self, alpha, beta)
-
-    def moments(self, alpha: Any, beta: Any) -> tuple[Array, ...]:
-        """⟨G⟩, ⟨cG⟩, ⟨G²⟩, ⟨cG²⟩ and ⟨c²G²⟩, for G = 1/(αc + β)."""
-        alpha, beta = jnp.broadcast_arrays(alpha, beta)
-        c, w = (with_rank(x, alpha.ndim + 1) for x in self)
-        G = reciprocal(alpha[..., None] * c + beta[..., None])
-        return tuple((x * w).sum(-1) for x in (G, c * G, G * G, c * G * G, (c * G) ** 2))
-
-    def resolvent_pairs(self, alpha: Array, beta: Array) -> tuple[Array, Array, Array]:
-        """⟨G_j·G_k⟩, ⟨c·G_j·G_k⟩ and ⟨c²·G_j·G_k⟩, from (j, point) to (j, k, point) arrays."""
-        values = with_rank(self.values, 3)
-        G = reciprocal(alpha[..., None] * values + beta[..., None])
-        weighted = G * with_rank(self.weights, 3)
-        powers = jnp.stack([weighted, weighted * values, weighted * values**2])
-        plain, by_c, by_c2 = jnp.einsum("njpc,kpc->njkp", powers, with_conjugates(G))
-        return plain, by_c, by_c2
-
-    @property
-    def mean_square(self) -> Array:
-        return self.weights @ self.values**2
+    def at(self, numbers: Mapping[str, Any]) -> "Atoms":
+        """In dimension d, each of d equal shares of the directions has its mean eigenvalue."""
+        if numbers.get("d") is None or self.cost == 1:
+            return self
+        d = jnp.asarray(numbers["d"])[..., None]
+        # Only a share in which one atom ends differs from the atoms themselves.
+        above = d * with_rank(1 - self._cumulative()[0], d.ndim)
+        ends = jnp.stack([jnp.ceil(above), jnp.floor(above)], -1).reshape(*above.shape[:-1], -1)
+        edges = jnp.clip(1 - jax.lax.cummin(ends[..., 1:-1], ends.ndim - 1) / d, 0, 1)
+        edges = edges.at[..., 0].set(0).at[..., -1].set(1)
+        weights = jnp.diff(edges)
+        values = jnp.diff(self.mass_below(edges)) / jnp.where(weights > 1e-13, weights, 1)
+        return Atoms(jnp.abs(values), weights)
 
     def mass_below(self, share: Any) -> Array:
         """The part of ⟨c⟩ that lies in the smallest `share` of the directions."""
+        return jnp.interp(share, *self._cumulative())
+
+    def _cumulative(self) -> list[Array]:
         order = jnp.argsort(self.values)  # Ascending, so that sums keep the small ones.
         values, weights = (jnp.asarray(x)[order] for x in self)
-        sums = (jnp.cumulative_sum(x, include_initial=True) for x in (weights, weights * values))
-        return jnp.interp(share, *sums)
+        return [jnp.cumulative_sum(x, include_initial=True) for x in (weights, weights * values)]
+
+    def _like(self, terms: Array) -> list[Array]:
+        """c and the weights, with the rank of `terms`."""
+        return [with_rank(x, terms.ndim) for x in self]
+
+    def resolvent(self, alpha: Values, beta: Values) -> Array:
+        """G at each eigenvalue, along a last axis."""
+        alpha, beta = (x[..., None] for x in jnp.broadcast_arrays(alpha, beta))
+        return reciprocal(alpha * self._like(alpha)[0] + beta)
+
+    def log_mean(self, alpha: Values, beta: Values) -> Values:
+        return -self.means(jnp.log(self.resolvent(alpha, beta)))[0]
+
+    def means(self, resolvent: Array) -> tuple[Values, Values]:
+        c, w = self._like(resolvent)
+        return (w * resolvent).sum(-1), (w * c * resolvent).sum(-1)
+
+    def product(self, first: Array, second: Array) -> tuple[Values, Values, Values]:
+        c, w = self._like(first)
+        if jnp.iscomplexobj(first):  # Every ridge meets every other, which is a matrix product.
+            means = (jnp.einsum("...c,...c", x * first, second) for x in (w, w * c, w * c * c))
+        else:
+            means = ((x * first * second).sum(-1) for x in (w, w * c, w * c * c))
+        plain, by_c, by_c2 = means
+        return plain, by_c, by_c2
 
     def condensed(self, count: int) -> "Atoms":
-        """At most `count` atoms with nearly the same averages, of anything smooth in log c.
-
-        The weights are those of Chebyshev interpolation, so a few may be negative.
-        """
-        if len(self.values) <= count:
+        """The weights are those of Chebyshev interpolation in log c, so a few may be negative."""
+        if self.cost <= count:
             return self
         offset = 1e-6  # Smaller eigenvalues drown in the noise h at every supported t.
         logs = jnp.log(self.values + offset)
-        low, high = jax.lax.stop_gradient((logs.min(), logs.max() + 1e-3))
+        fixed = jax.lax.stop_gradient(logs)
+        low, high = fixed.min(-1, keepdims=True), fixed.max(-1, keepdims=True) + 1e-3
         x, grid = 2 * (logs - low) / (high - low) - 1, np.polynomial.chebyshev.chebpts2(count)
 
         def moment(pair: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
-            return (pair[1], 2 * x * pair[1] - pair[0]), self.weights @ pair[0]
+            return (pair[1], 2 * x * pair[1] - pair[0]), (self.weights * pair[0]).sum(-1)
 
         _, moments = jax.lax.scan(moment, (jnp.ones_like(x), x), length=count)
         fit = np.linalg.inv(np.polynomial.chebyshev.chebvander(grid, count - 1))
-        values = jnp.exp(low + (high - low) * (grid + 1) / 2) - offset
-        return Atoms(jnp.maximum(values, 0), moments @ fit)
+        values = jnp.exp(low + (high - low) * with_rank(grid + 1, x.ndim) / 2) - offset
+        return Atoms(jnp.maximum(values, 0), moments.T @ fit)
 
-    def nodes(self, count: int) -> tuple[Array, Array]:
-        """At most `count` eigenvalues and weights for ⟨·⟩, as (count, 1) arrays."""
+    def nodes(self, count: int) -> tuple[Nodes, Nodes]:
         values, weights = self.condensed(count)
-        return values[:, None], weights[:, None]
+        return jnp.atleast_2d(values).T, jnp.atleast_2d(weights).T
 
+    @property
+    def mean_square(self) -> Values:
+        return (self.weights * self.values**2).sum(-1)
 
-Spectrum = MarchenkoPastur | Atoms
+    @property
+    def cost(self) -> int:
+        return self.values.shape[-1]
 
-
-@jax.custom_jvp
-def _resolvent(spectrum: Spectrum, alpha: Any, beta: Any) -> Any:
-    return spectrum.moments(alpha, beta)[:2]
-
-
-def _resolvent_jvp(primals: Any, tangents: Any) -> Any:
-    """The second moments are the slopes in α and β, at far less cost than the chain rule."""
-    spectrum, alpha, beta = primals
-    G, cG, GG, cGG, ccGG = shared(spectrum.moments(alpha, beta))
-
-    def to_first_order(moved: Any) -> tuple[Array, Array]:
-        other, a, b = moved
-        base, c_base = other.moments(alpha, beta)[:2]
-        a, b = with_rank(a, G.ndim), with_rank(b, G.ndim)
-        return base - a * cGG - b * GG, c_base - a * ccGG - b * cGG
-
-    return (G, cG), shared(sparse_jvp(to_first_order, primals, tangents))
-
-
-_resolvent.defjvp(_resolvent_jvp, symbolic_zeros=True)
+    @property
+    def manifold(self) -> None:
+        return None

@@ -13,7 +13,6 @@ from jax import Array
 from jax.lax import stop_gradient
 from jaxtyping import Float, Scalar
 
-from dsmjax.execution.pointwise import pointwise
 from dsmjax.execution.threads import on_threads
 from dsmjax.model.schedule import signal_and_noise
 from dsmjax.numerics.solvers.bracket import bracketed_root
@@ -21,6 +20,7 @@ from dsmjax.numerics.tracing import is_traced
 from dsmjax.results import Status, first_failure, unless
 
 from .fold import Fold, make_profile
+from .forward_mode import pointwise
 from .table import OverlapTable, Panel, tabulate
 
 # A point is flagged if its estimated error exceeds one of these. The overlap is allowed more,

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from jax.custom_batching import sequential_vmap
 
-from dsmjax.numerics.elementary import sparse_jvp
+from dsmjax.numerics.derivatives import sparse_jvp
 
 Operation = Callable[..., Any]
 FEWEST_ROWS = 128  # Below this, calling back into Python costs more than it saves.

@@ -22,11 +22,6 @@ def with_conjugates(upper: Array) -> Array:
     return jnp.concatenate([upper, upper.conj()])
 
 
-def pairs(upper: Array) -> tuple[Array, Array]:
-    """Values at nodes j and k, along axes 0 and 1. By symmetry, j needs only the upper half."""
-    return upper[:, None], with_conjugates(upper)[None]
-
-
 def step_weights(stretch: Array) -> Array:
     """Weights w for which 2·Re Σ w_j·F(node_j/τ) inverts F(s)/s at time `stretch`·τ.
 
@@ -34,4 +29,5 @@ def step_weights(stretch: Array) -> Array:
     and under 1e-8 from 0.45 to 1.25, so one set of values of F serves all the times nearby.
     """
     measure = _TANGENT / (1j * _COUNT * NODES)
-    return jnp.exp(NODES[:, None] * stretch[None]) * measure[:, None]
+    weights = jnp.exp(NODES[:, None] * stretch[None]) * measure[:, None]
+    return weights / (2 * weights.real.sum(0, keepdims=True))  # So that a constant F is exact.

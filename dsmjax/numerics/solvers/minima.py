@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 _CELLS, _PASSES = 2, 4
-_SHARES = np.linspace(0, 1, 25)[None, :, None]
+_SHARES = np.linspace(0, 1, 33)[None, :, None]
 SAMPLES = _CELLS * _SHARES.size  # Per point and pass.
 
 

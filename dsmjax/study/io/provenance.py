@@ -20,7 +20,6 @@ from dsmjax.model.activations.nonlinearity import (
 )
 from dsmjax.model.activations.standardised import Standardised
 from dsmjax.model.data.base import AbstractData
-from dsmjax.model.data.dataset import Dataset
 from dsmjax.model.data.gaussian import Gaussian
 from dsmjax.model.data.manifold import HiddenManifold
 from dsmjax.numerics.streams import as_stream
@@ -29,7 +28,7 @@ from .files import FORMAT_VERSION
 
 # The attributes that decide what a rerun computes.
 _SETTINGS = (
-    *("data", "eigenvalues", "weights", "rows_sha256", "fold", "fold_hermite"),
+    *("data", "parameters", "eigenvalues", "weights", "rows_sha256", "fold", "fold_hermite"),
     *("activation", "activation_hermite", "raw_scale"),
     *("axes", "outputs", "seeds", "sim_d", "key_data", "key_kind"),
 )
@@ -38,29 +37,8 @@ _SETTINGS = (
 def describe(data: AbstractData, activation: Standardised) -> dict[str, Any]:
     """The attributes that identify `data`, apart from its `psi_D`, and `activation`."""
     attrs: dict[str, Any] = {"format_version": FORMAT_VERSION, "data": type(data).__name__}
-    attrs |= _nonlinearity("activation", activation) | {"raw_scale": int(activation.is_raw)}
-    if isinstance(data, HiddenManifold):
-        attrs |= _nonlinearity("fold", standardise(data.fold))
-    elif isinstance(data, Gaussian):
-        attrs |= {"eigenvalues": np.asarray(data.eigenvalues), "weights": np.asarray(data.weights)}
-    elif isinstance(data, Dataset):
-        attrs |= {
-            "eigenvalues": np.asarray(data.eigenvalues),
-            "rows_shape": np.array(data.rows.shape),
-            "rows_sha256": digest(data.rows),
-            "score_relative_to": "the Gaussian with the covariance of the rows",
-        }
-    return attrs
-
-
-def _nonlinearity(role: str, f: Standardised) -> dict[str, Any]:
-    """A name from the catalogue rebuilds it. A user's function is recorded by its series."""
-    if is_catalogued(f.name):
-        return {role: f.name}
-    attrs = {role: f.name, f"{role}_hermite": np.asarray(f.hermite)}
-    if source := getattr(f.function.func, "source", None):
-        attrs[f"{role}_source"] = source
-    return attrs
+    attrs |= activation.description("activation") | {"raw_scale": int(activation.is_raw)}
+    return attrs | data.description()
 
 
 def describe_key(key: Any) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import json
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,6 @@ import numpy as np
 
 from dsmjax.atomic import PARTIAL, replacing
 from dsmjax.study.io.provenance import differences
-
-from .grid import Stage
 
 _MANIFEST = "sweep.json"
 
@@ -46,17 +44,18 @@ class Checkpoint:
                 "rerun that sweep, or choose another folder"
             )
 
-    def _path(self, stage: Stage, start: int, stop: int) -> Path:
-        return self._folder / f"{stage.name}-{start}-{stop}.npz"
+    def read(self, job: str) -> Iterator[tuple[int, int, dict[str, np.ndarray]]]:
+        """The first point, the end and the values of each chunk that passes its checksum."""
+        for path in self._folder.glob(f"{job}-*.npz"):
+            try:
+                with path.open("rb") as file, np.load(file) as saved:
+                    values = dict(saved)
+            except (EOFError, ValueError, zipfile.BadZipFile):
+                continue
+            start, stop = map(int, path.stem.split("-")[-2:])
+            yield start, stop, values
 
-    def read(self, stage: Stage, start: int, stop: int) -> dict[str, np.ndarray] | None:
-        """The chunk, or None if it is missing or fails its checksum."""
-        try:
-            with self._path(stage, start, stop).open("rb") as file, np.load(file) as saved:
-                return {name: saved[name] for name in stage.variables}
-        except (FileNotFoundError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
-            return None
-
-    def write(self, stage: Stage, start: int, stop: int, values: Mapping[str, Any]) -> None:
-        with replacing(self._path(stage, start, stop)) as partial, partial.open("wb") as file:
+    def write(self, job: str, start: int, values: Mapping[str, Any]) -> None:
+        path = self._folder / f"{job}-{start}-{start + len(values['status'])}.npz"
+        with replacing(path) as partial, partial.open("wb") as file:
             np.savez(file, **values)

@@ -1,14 +1,17 @@
-"""Turn a sweep's arguments into checked stages, and their results into one table."""
+"""Turn a sweep's arguments into checked jobs, and their results into one table."""
 
 import functools
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
+from dsmjax.execution.jobs import Arrays, Job, run_job
 from dsmjax.execution.memory import require_memory
+from dsmjax.execution.tasks import Task
 from dsmjax.model.activations.nonlinearity import NonlinearityLike, standardise
 from dsmjax.model.activations.standardised import Standardised
 from dsmjax.model.checks import checked, whole_number
@@ -17,28 +20,25 @@ from dsmjax.numerics.tracing import is_traced
 from dsmjax.results import Status, describe_failures
 from dsmjax.study.io.provenance import describe, describe_key, identity, sealed, versions
 from dsmjax.study.io.table import Table
-from dsmjax.theory.core.points import prepare
-from dsmjax.theory.exact_score import exact_score
+from dsmjax.theory.learning_curve import curve_task
+from dsmjax.theory.scores import SCORES, with_exact_test
 
-from .curve_stage import curve_stage
-from .grid import AXES, Stage
-from .runner import run_stage
-from .stages import pointwise_stage, simulation_stage, with_psi_D
-from .variables import add_score, simulated_sizes, simulated_variables, squeeze
+from .jobs import AXES, Axes, exact_score_job, outer_product, simulated_axes, simulation_job
+from .variables import simulated_score, simulated_sizes, simulated_variables, squeeze
 
 _ERRORS = ("test", "train", "score", "exact_test")
 _SPLIT = ("bias", "variance")
-_COMPLEXITY = {"psi_n": float, "psi_n_stable": float, "floor": float, "case": np.int8}
+_COMPLEXITY = ("psi_n", "psi_n_stable", "floor", "case")
 
 
-class Plan(NamedTuple):
+class SweepPlan(NamedTuple):
     """A sweep that has passed every check, and has not started."""
 
     coords: dict[str, np.ndarray]
     outputs: tuple[str, ...]
-    theory: Stage
-    exact: Stage | None  # E* once per (t, ψ_D), where `theory` does not include it.
-    simulation: Stage | None
+    theory: Task
+    exact: Job | None  # If E* is wanted, and is not linear.
+    simulation: Job | None
     attrs: dict[str, Any]
 
     def run(self, checkpoint: str | os.PathLike[str] | None, client: Any, progress: bool) -> Table:
@@ -48,22 +48,21 @@ class Plan(NamedTuple):
 
             version = {"dsmjax_version": versions()["dsmjax_version"]}
             saved = Checkpoint(checkpoint, identity(self.attrs | self.coords | version))
-        run = functools.partial(run_stage, checkpoint=saved, client=client, progress=progress)
+        run = functools.partial(run_job, checkpoint=saved, client=client, progress=progress)
 
-        values, exact = run(self.theory), self.exact and run(self.exact)
-        if exact:
-            add_score(values, exact, self.coords["t"], self.outputs)
-        dims = tuple(self.theory.axes)
+        exact = self.exact and run(self.exact)
+        values, dims = self._theory(run, exact), tuple(self.coords)
         variables = {name: (dims, values[name]) for name in (*self.outputs, "status")}
         variables["ok"] = dims, values["status"] == 0
         coords = {name: ((name,)[: x.ndim], x) for name, x in self.coords.items()}
         statuses = {"": values["status"]}
         if self.simulation:
             simulated = run(self.simulation)
-            if exact and "score" in self.outputs and "score" not in simulated:
-                add_score(simulated, exact, self.coords["t"], ["score"], least=-math.inf)
-            variables |= simulated_variables(simulated, tuple(self.simulation.axes))
-            coords["seed"] = ("seed",), self.simulation.axes["seed"]
+            axes = simulated_axes(_axes(self.coords), self.attrs["seeds"])
+            if exact and "score" in self.outputs:
+                simulated |= simulated_score(simulated, exact, self.coords["t"])
+            variables |= simulated_variables(simulated, tuple(axes))
+            coords["seed"] = ("seed",), axes["seed"]
             coords |= simulated_sizes(coords, self.attrs["sim_d"])
             statuses["in the simulation, "] = simulated["status"]
 
@@ -74,6 +73,19 @@ class Plan(NamedTuple):
         scalars = [name for name, x in self.coords.items() if not x.ndim]
         return Table(coords, {name: squeeze(x, scalars) for name, x in variables.items()}, attrs)
 
+    def _theory(self, run: Callable[[Job], Arrays], exact: Arrays | None) -> Arrays:
+        task = self.theory
+        if "eps" in self.coords:
+            from dsmjax.theory.search.bounds import with_exact
+
+            task = with_exact(task, [exact["test"]], [exact["status"]]) if exact else task
+            return run(task.job("complexity"))
+        if not exact:
+            return run(task.only([*self.outputs, "status"]).job("curve"))
+        values = run(task.only(["test", "train", "status"]).job("curve"))
+        given = values["test"], values["status"], exact["test"], exact["status"], task.points["t"]
+        return values | jax.tree.map(np.array, with_exact_test(*given))
+
 
 def make_plan(
     data: AbstractData,
@@ -83,36 +95,20 @@ def make_plan(
     seeds: int | None = None,
     sim_d: int | None = None,
     key: Any = 0,
-) -> Plan:
+) -> SweepPlan:
     """Check the arguments of `sweep`, whose axes are the `numbers` that are not None."""
     data, activation = check_data(data), standardise(activation)
     if is_traced((data, activation)):
         raise ValueError("sweep cannot run under jit, vmap or grad; use learning_curve there")
     coords = _coordinates(data, numbers)
-    axes = {name: np.atleast_1d(x) for name, x in coords.items()}
-    first = {name: x[0] for name, x in axes.items()}
-    data = with_psi_D(data, first.pop("psi_D", None))
-    model, _ = prepare(data, activation, **first | {"d": axes.get("d", math.inf)})
-    outputs = _outputs(data, axes, outputs)
-
-    if "eps" in axes:
-        from dsmjax.theory.search.complexity import sample_complexity
-
-        function = functools.partial(sample_complexity, activation=activation)
-        theory = pointwise_stage("complexity", function, data, axes, _COMPLEXITY)
-    elif "tau" in axes:
-        from dsmjax.theory.training.curve import training_curve
-
-        function = functools.partial(training_curve, activation=activation)
-        theory = pointwise_stage("training", function, data, axes, {"test": float, "train": float})
-    else:
-        theory = curve_stage(
-            model, axes, ("test", "train") if not data.has_linear_score else outputs
-        )
-    exact = None
-    if not set(outputs) <= set(theory.variables):
-        outer = {name: axes[name] for name in ("t", "psi_D") if name in axes}
-        exact = pointwise_stage("exact score", exact_score, data, outer, {"test": float})
+    axes = _axes(coords)
+    outputs, size = _outputs(data, axes, outputs), math.prod(map(len, axes.values()))
+    # A score that is added afterwards is held twice.
+    per_point = 2 + 8 * (len(outputs) if data.has_linear_score else 6)
+    require_memory(per_point * size, f"a grid of {size:,} points")
+    theory = _task_for(axes)(data, activation, **outer_product(axes))
+    needs_exact = "eps" in axes or set(outputs) & set(SCORES)
+    exact = exact_score_job(data, axes) if needs_exact and not data.has_linear_score else None
 
     attrs = describe(data, activation) | {"outputs": " ".join(outputs)}
     simulation = None
@@ -121,14 +117,24 @@ def make_plan(
         attrs |= more
     elif sim_d is not None:
         raise ValueError("sim_d needs seeds, the number of simulations")
-    # Beside the stages' variables come `ok`, and a score or the statistics of each.
-    size = (
-        theory.bytes
-        + theory.size * (10 if exact else 2)
-        + 3 * (simulation.bytes if simulation else 0)
-    )
-    require_memory(size, f"a grid of {theory.size:,} points")
-    return Plan(coords, outputs, theory, exact, simulation, attrs)
+    return SweepPlan(coords, outputs, theory, exact, simulation, attrs)
+
+
+def _axes(coords: Mapping[str, np.ndarray]) -> Axes:
+    return {name: x.reshape(-1) for name, x in coords.items()}
+
+
+def _task_for(axes: Axes) -> Callable[..., Task]:
+    """Each is imported when it is needed, which keeps the command line quick."""
+    if "eps" in axes:
+        from dsmjax.theory.search.complexity import complexity_task
+
+        return complexity_task
+    if "tau" in axes:
+        from dsmjax.theory.training.curve import training_task
+
+        return training_task
+    return curve_task
 
 
 def _coordinates(data: AbstractData, numbers: Mapping[str, Any]) -> dict[str, np.ndarray]:
@@ -154,8 +160,8 @@ def _coordinates(data: AbstractData, numbers: Mapping[str, Any]) -> dict[str, np
 def _outputs(
     data: AbstractData, axes: Mapping[str, Any], wanted: Sequence[str] | None
 ) -> tuple[str, ...]:
-    default = allowed = tuple(_COMPLEXITY) if "eps" in axes else _ERRORS
-    if not (not data.has_linear_score or "eps" in axes or "tau" in axes):
+    default = allowed = _COMPLEXITY if "eps" in axes else _ERRORS
+    if data.has_linear_score and "eps" not in axes:
         allowed += _SPLIT
     if wanted is None:
         return default
@@ -172,7 +178,7 @@ def _simulation(
     seeds: int,
     sim_d: int | None,
     key: Any,
-) -> tuple[Stage, dict[str, Any]]:
+) -> tuple[Job, dict[str, Any]]:
     from dsmjax.simulation.simulate import check_simulation
 
     if "eps" in axes:
@@ -183,12 +189,12 @@ def _simulation(
     if sim_d is None:
         raise ValueError("seeds needs sim_d, the dimension at which to simulate")
     seeds, sim_d = whole_number("seeds", seeds), whole_number("sim_d", sim_d)
-    numbers = {name: axis for name, axis in axes.items() if name != "d"}
-    grid: dict[str, Any] = dict(zip(numbers, np.ix_(*numbers.values()), strict=True))
-    at = with_psi_D(data, grid.pop("psi_D", None))
+    grid: dict[str, Any] = outer_product({name: x for name, x in axes.items() if name != "d"})
+    at = data.with_ratios({name: grid.pop(name) for name in data.ratios})
     check_simulation(at, activation, d=sim_d, seeds=seeds, **grid)
-    stage = simulation_stage(data, activation, axes, seeds, {"d": sim_d, "key": key})
+    job = simulation_job(data, activation, simulated_axes(axes, seeds), {"d": sim_d, "key": key})
+    require_memory(75.0 * math.prod(job.shape), f"a grid of {math.prod(job.shape):,} simulations")
     attrs = {"seeds": seeds, "sim_d": sim_d} | describe_key(key)
     if not data.has_linear_score:
         attrs["sim_score_note"] = "simulated test error less the replica E* of d = ∞, over h"
-    return stage, attrs
+    return job, attrs

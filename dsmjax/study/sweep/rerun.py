@@ -8,7 +8,7 @@ from dsmjax.model.activations.nonlinearity import NonlinearityLike
 from dsmjax.model.data.base import AbstractData
 from dsmjax.study.io.provenance import rebuild, rebuild_key
 
-from .grid import AXES
+from .jobs import AXES
 from .sweep import sweep
 
 if TYPE_CHECKING:

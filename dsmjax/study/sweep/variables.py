@@ -1,33 +1,27 @@
-"""The variables of a sweep that are derived from its stages' results."""
+"""The variables of a sweep that are derived from its jobs' results."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from dsmjax.model.data.exact import score_error
 from dsmjax.numerics.statistics import standard_error
 from dsmjax.study.io.table import Variable
 
-from .grid import AXES
+from .jobs import AXES
 
 
-def add_score(
-    values: dict[str, np.ndarray],
-    exact: Mapping[str, np.ndarray],
-    t: np.ndarray,
-    wanted: Sequence[str],
-    least: float = 0,
-) -> None:
-    """Add E* and the score error to `values`, whose first axes are those of `exact`."""
-    test, status = values["test"], values["status"]
+def simulated_score(
+    simulated: Mapping[str, np.ndarray], exact: Mapping[str, np.ndarray], t: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The simulated score error and its status, given E* along the first axes."""
+    test, status = simulated["test"], simulated["status"]
     exact_test, exact_status, h = (
-        x.reshape(x.shape + (1,) * (test.ndim - x.ndim))
+        x.reshape(x.shape[:2] + (1,) * (test.ndim - min(x.ndim, 2)))
         for x in (exact["test"], exact["status"], -np.expm1(-2 * t))
     )
-    np.copyto(status, exact_status, where=status == 0)
-    values["exact_test"] = np.broadcast_to(exact_test, test.shape)
-    if "score" in wanted:
-        values["score"] = score = test - exact_test
-        np.divide(np.maximum(score, least, out=score), h, out=score)
+    status = np.where(status == 0, exact_status, status)
+    return {"score": score_error(test, exact_test, h), "status": status}
 
 
 def simulated_sizes(coords: Mapping[str, Variable], d: int) -> dict[str, Variable]:

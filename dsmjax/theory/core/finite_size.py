@@ -1,51 +1,45 @@
-"""Hermite degrees whose dimension is finite, as it is at finite d.
+"""Hermite degrees that have too few modes to be white, as they do at finite d.
 
 The features of degree k span about d^k/k! dimensions. Their variances are products over k
 independent eigenvalues: S = ε·Π a²c and S + N = ε·Π (a²c + h), with ε = k!·μ_k²/d^(k−1).
 """
 
 import math
-from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from dsmjax.model.data.spectra import Spectrum
+from dsmjax.model.data.spectra import Spectrum, Values
+
+from .averages import Polynomial
+from .problem import Modes, Parts
 
 # Nodes per eigenvalue, which bound the cost however long the spectrum is.
 NODES = {2: 48, 3: 24}
 
 
-class Block(NamedTuple):
-    """One degree. The last eigenvalue is averaged by `spectrum`, the others along axis 0."""
-
-    spectrum: Spectrum
-    epsilon: Array
-    weights: Array  # They sum to μ_k².
-    signal: Array  # Π a²c over the other eigenvalues.
-    noise: Array  # Π (a²c + h) − signal.
-
-    def averages(self, a2: Array, h: Array, y: Any, b: Any, omega: Any) -> tuple[Array, Array]:
-        """The block's dimension per d, times ⟨SG⟩ and ⟨NG⟩, for G = 1/(ω + S·y + N·b)."""
-        a2, h, y, b, omega = (x[None] for x in jnp.broadcast_arrays(a2, h, y, b, omega))
-        total = self.signal + self.noise
-        G, cG = self.spectrum.resolvent(
-            self.epsilon * a2 * (self.signal * y + self.noise * b),
-            omega + self.epsilon * h * total * b,
-        )
-        signal, noise = a2 * self.signal * cG, a2 * self.noise * cG + h * total * G
-        return (self.weights * signal).sum(0), (self.weights * noise).sum(0)
-
-
-def block(degree: int, power: Array, spectrum: Spectrum, a2: Array, h: Array, d: Array) -> Block:
-    """The block of `degree` 2 or 3, whose Hermite coefficient squared is `power`."""
+def modes_of_degree(
+    degree: int, power: Values, spectrum: Spectrum, a2: Values, h: Values, d: Values
+) -> Modes:
+    """Degree 2 or 3, of Hermite `power` μ_k². Its last eigenvalue is c, and the rest are listed."""
     values, weights = spectrum.nodes(NODES[degree])
-    signal = a2[None] * values
+    a2, h = a2[None], h[None]
+    signal = a2 * values
     noise = jnp.broadcast_to(h, signal.shape)
     if degree == 3:
         i, j = np.triu_indices(len(values))
         weights = weights[i] * weights[j] * np.where(i == j, 1, 2)[:, None]
-        signal, noise = signal[i] * signal[j], h[None] * (signal[i] + signal[j] + h[None])
-    epsilon = math.factorial(degree) * power * (1 / d[None]) ** (degree - 1)
-    return Block(spectrum.condensed(NODES[degree]), epsilon, power * weights, signal, noise)
+        signal, noise = signal[i] * signal[j], h * (signal[i] + signal[j] + h)
+    count = jnp.minimum(d, 1e30)[None] ** (degree - 1) / math.factorial(degree)
+    signal, noise = signal * power / count, noise * power / count
+    variance = {
+        "signal": Polynomial({1: a2 * signal}),
+        "noise": Polynomial({1: a2 * noise, 0: h * (signal + noise)}),
+    }
+    return Modes(spectrum.condensed(NODES[degree]), variance, count * weights)
+
+
+def without_degree(white: Parts, degree: int, power: Values, a2: Values, h: Values) -> Parts:
+    """What is left white once that degree has modes of its own."""
+    taken = {"signal": a2**degree, "noise": h * sum(a2**k for k in range(degree))}
+    return {name: jnp.abs(white[name] - power * taken[name]) for name in white}

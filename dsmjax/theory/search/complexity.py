@@ -7,19 +7,26 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 from jax.typing import ArrayLike
+from jaxtyping import Array, Float, Int8
 
-from dsmjax.execution.chunks import for_any_shape
+from dsmjax.execution.tasks import Results, Task
 from dsmjax.model.activations.nonlinearity import NonlinearityLike
 from dsmjax.model.data.base import AbstractData
-from dsmjax.numerics.flags import flag, stand_in
+from dsmjax.numerics.flags import stand_in
 from dsmjax.numerics.solvers.crossings import Crossings, find_crossings
-from dsmjax.numerics.solvers.newton import Unknowns, implicit
+from dsmjax.numerics.solvers.newton import Sides, Unknowns, implicit
 from dsmjax.results import AbstractResult, Status, first_failure, unless
-from dsmjax.theory.core.points import Model, Points, point_cost, pose
+from dsmjax.theory.learning_curve import solve_test
+from dsmjax.theory.points import (
+    Model,
+    Points,
+    as_list,
+    pose,
+)
+from dsmjax.theory.scores import flagged
 
-from .settings import Settings, map_settings, prepare_settings, solve_test, worst_error
+from .bounds import at_all_times, bound_task, with_solved_exact, worst_error
 
 # The error is linear in ψn this many times below its finest scale, and in 1/ψn as far above.
 _TAIL = 10.0
@@ -27,7 +34,6 @@ _TAIL = 10.0
 _NEAR_ZERO, _NEAR_INFINITY = 1e-13, 1e-30
 # test − E* is all rounding error below this share of E*.
 _SMALLEST_EXCESS = 1e-12
-_GAUGES = 3  # At least this many steer the walk.
 
 
 class Case(enum.IntEnum):
@@ -51,11 +57,11 @@ class SampleComplexity(AbstractResult):
         status: a `Status` per point.
     """
 
-    psi_n: Array
-    case: Array
-    psi_n_stable: Array
-    floor: Array
-    status: Array
+    psi_n: Float[Array, "*points"]
+    case: Int8[Array, "*points"]
+    psi_n_stable: Float[Array, "*points"]
+    floor: Float[Array, "*points"]
+    status: Int8[Array, "*points"]
 
 
 def sample_complexity(
@@ -81,27 +87,22 @@ def sample_complexity(
         times: instead of `t`, a list of times at all of which the bound must hold.
     """
     numbers = {"psi_p": psi_p, "lam": lam, "eps": eps, "m": m, "d": d}
-    model, settings = prepare_settings(data, activation, t, times, **numbers)
-    cost = max(point_cost(model), _GAUGES) * len(settings.t)
-    return for_any_shape(_from_columns, model, settings.columns(), cost)
+    task = complexity_task(data, activation, t=t, times=times, **numbers)
+    return SampleComplexity.of(with_solved_exact(task, data).run())
 
 
-def _from_columns(model: Model, columns: Any) -> SampleComplexity:
-    return fewest_samples(model, Settings.from_columns(columns))
+def complexity_task(data: AbstractData, activation: NonlinearityLike, **given: Any) -> Task:
+    return bound_task(fewest_samples, data, activation, **given)
 
 
-def fewest_samples(model: Model, settings: Settings) -> SampleComplexity:
-    return map_settings(functools.partial(_search, model), model, settings)
-
-
-def _search(model: Model, points: Points, exact_test: Array) -> SampleComplexity:
-    """For arrays of shape (times, settings)."""
-    h, eps = points.levels.h, points.numbers["eps"]
+@at_all_times
+def fewest_samples(model: Model, points: Points) -> Results:
+    h, eps, exact_test = points["h"], points["eps"], points["exact_test"]
     curve = _Curve(model, points, exact_test + eps / h)
     found = _walk(jax.lax.stop_gradient(curve))
     first, last = _differentiable(jnp.stack([found.first, found.last]), curve)
     (limit,) = implicit(_limit_equation, (stand_in(found.finished, found.end_values, 1.0),), curve)
-    floor = worst_error(limit, exact_test, h)
+    floor = worst_error(limit, points)
 
     never = ~found.starts_below & jnp.isnan(found.first)
     case = jnp.select([found.starts_below, never], [Case.AT_ONCE, Case.NEVER], Case.FINITE)
@@ -109,13 +110,14 @@ def _search(model: Model, points: Points, exact_test: Array) -> SampleComplexity
     stable = jnp.select([~found.ends_below, jnp.isnan(found.last)], [jnp.inf, 0.0], last)
     is_resolved = (jnp.maximum(eps, floor[None]) > _SMALLEST_EXCESS * h * exact_test).all(0)
     status = first_failure(
-        points.status.max(0),
+        points["status"].max(0),
         unless(found.finished, Status.NOT_CONVERGED),
         unless(is_resolved, Status.OUT_OF_RANGE),
     )
-    psi_n, stable, floor = (flag(status == 0, x) for x in (psi_n, stable, floor))
     case = jnp.where(status == 0, case, Case.FAILED).astype(jnp.int8)
-    return SampleComplexity(psi_n, case, stable, floor, status)
+    return flagged({"psi_n": psi_n, "psi_n_stable": stable, "floor": floor}, status) | {
+        "case": case
+    }
 
 
 class _Curve(NamedTuple):
@@ -129,7 +131,8 @@ class _Curve(NamedTuple):
 def _walk(curve: _Curve) -> Crossings:
     """Find the crossings along x = log((ψn + low)/(ψn + high)), which makes both tails short."""
     model, points, allowed = curve
-    low, high = _finest_scale(model, points) / _TAIL, points.numbers["psi_p"][0] * _TAIL
+    finest = as_list(functools.partial(_finest_scale, model), points)
+    low, high = finest.min(0) / _TAIL, points["psi_p"][0] * _TAIL
     origin = jnp.log(low / high)
 
     def psi_n_at(x: Array) -> Array:
@@ -151,12 +154,14 @@ def _walk(curve: _Curve) -> Crossings:
 
 def _finest_scale(model: Model, points: Points) -> Array:
     """Roughly the smallest ψn at which the samples could fill the dimensions that they occupy."""
-    p = pose(model, jax.tree.map(jnp.ravel, points._replace(numbers=points.numbers | {"psi_n": 1})))
-    power = p.mu2 + model.kernel.nonlinear
-    occupied = jnp.minimum(p.psi_p * power / (power + p.ridge), 1 / p.spectrum.mean_square)
+    p = pose(model, points | {"psi_n": 1})
+    occupied = jnp.minimum(
+        p.psi_p * model.power / (model.power + p.ridge), 1 / p.spectrum.mean_square
+    )
     # Fixed noise draws can be memorised too. They are weaker, and m times as many.
-    strength = p.a2 if p.m is None else p.a2 * jnp.where(p.m < jnp.inf, p.h / p.m, 1.0)
-    return jnp.maximum(strength * occupied, 1e-30).reshape(points.status.shape).min(0)
+    m = points.get("m", jnp.inf)
+    strength = points["a2"] * jnp.where(m < jnp.inf, points["h"] / m, 1.0)
+    return jnp.maximum(strength * occupied, 1e-30)
 
 
 def _differentiable(psi_n: Array, curve: _Curve) -> Array:
@@ -165,13 +170,13 @@ def _differentiable(psi_n: Array, curve: _Curve) -> Array:
     return implicit(_crossing_equation, (jnp.where(exists, psi_n, 1.0),), (curve, exists))[0]
 
 
-def _crossing_equation(x: Unknowns, parameters: tuple[_Curve, Array]) -> list[tuple[Array, float]]:
+def _crossing_equation(x: Unknowns, parameters: tuple[_Curve, Array]) -> Sides:
     (model, points, allowed), exists = parameters
     test, _, _ = solve_test(model, points, psi_n=x[0][:, None])
     worst = (jnp.where(exists[:, None], test, 1.0) / allowed[None]).max(1)
     return [(jnp.where(exists, worst, x[0]), 1.0)]
 
 
-def _limit_equation(x: Unknowns, curve: _Curve) -> list[tuple[Array, Array]]:
+def _limit_equation(x: Unknowns, curve: _Curve) -> Sides:
     """The walk ends on the test error at ψn = ∞, so that is solved anew only for a derivative."""
     return [(x[0], solve_test(curve.model, curve.points, psi_n=jnp.inf)[0])]

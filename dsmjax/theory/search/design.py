@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,21 +12,26 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from dsmjax.model.activations.nonlinearity import NonlinearityLike
+from dsmjax.execution.tasks import Results
+from dsmjax.model.activations.nonlinearity import NonlinearityLike, nonlinearity, standardise
 from dsmjax.model.checks import whole_number
 from dsmjax.model.data.base import AbstractData
+from dsmjax.numerics.frozen import freeze
 from dsmjax.numerics.solvers.box import minimise, spread
 from dsmjax.numerics.tracing import is_traced
 from dsmjax.results import AbstractResult
-from dsmjax.theory.core.points import Model, Points, prepare
+from dsmjax.theory.core.finite_size import NODES
+from dsmjax.theory.learning_curve import solve_test
+from dsmjax.theory.points import Model, Points
 
+from .bounds import Shared, at_all_times, bound_task, with_solved_exact, worst_error
 from .complexity import fewest_samples
-from .settings import Settings, map_settings, prepare_settings, solve_test, worst_error
 
 Family = Callable[..., NonlinearityLike]
 Box = dict[str, tuple[Any, Any]]  # The bounds of each name.
 
 _NUMBERS = ("lam", "psi_p")  # Searched on a log scale. Any other name is the activation's.
+_MOST_SAMPLES = 10**5
 _BEYOND = 1e3  # More than the log of any float.
 
 
@@ -88,15 +94,17 @@ def best_design(
         raise ValueError("stable applies to the required psi_n, so it needs eps")
     size = sum(low.size for low, _ in box.values())
     samples, starts = size * whole_number("samples", samples), whole_number("starts", starts)
+    if samples > _MOST_SAMPLES:
+        raise ValueError(f"samples would try {samples:,} designs; the most is {_MOST_SAMPLES:,}")
     family, example = _check_activation(activation, _parameters(box, spread(size, 1)[0]))
-    model, settings = prepare_settings(data, example, t, times, **numbers, m=m, d=d)
-    if is_traced((model, settings)):
+    kernel = _least_error if eps is None else fewest_samples
+    task = bound_task(kernel, data, example, t, times, **numbers, m=m, d=d)
+    if is_traced((task.shared, task.points, family)):
         raise ValueError("best_design cannot run under jit, vmap or grad; best_ridge can")
-    fixed = model if family is None else data
 
-    def search(setting: Settings) -> Design:
+    def search(setting: Any) -> Design:
         def assess(x: np.ndarray) -> tuple[tuple[Array, tuple[Array, Array]], Array]:
-            return _assess(x, box, fixed, setting, family, stable)
+            return _assess(x, box, task.shared, setting, family, stable)
 
         def objective(x: np.ndarray) -> tuple[Array, Array]:
             (cost, _), gradient = assess(x)
@@ -114,7 +122,7 @@ def best_design(
             status=status,
         )
 
-    shape, each = settings.one_by_one()
+    shape, each = _one_by_one(with_solved_exact(task, data).points)
     if not each:
         raise ValueError(f"there is nothing to design: the numbers broadcast to shape {shape}")
     return jax.tree.map(
@@ -123,37 +131,39 @@ def best_design(
     )
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5))
+def _one_by_one(points: Any) -> tuple[tuple[int, ...], list[Any]]:
+    """The shape that `points` broadcast to, and each of them alone."""
+    shape = np.broadcast_shapes(*map(np.shape, jax.tree.leaves(points)))
+    whole = jax.tree.map(lambda x: np.broadcast_to(x, shape), points)
+    return shape, [jax.tree.map(operator.itemgetter(index), whole) for index in np.ndindex(shape)]
+
+
+@functools.partial(jax.jit, static_argnums=5)
 @functools.partial(jax.value_and_grad, has_aux=True)
 def _assess(
-    x: Array, box: Box, fixed: Any, setting: Settings, family: Family | None, stable: bool
+    x: Array, box: Box, shared: Shared, setting: Any, family: Family | None, stable: bool
 ) -> tuple[Array, tuple[Array, Array]]:
-    """The cost of the design at `x` in the unit box, with its value and status.
-
-    `fixed` is the model, or the data if the model depends on the `family`'s parameters.
-    """
-    chosen = _parameters(box, x)
-    numbers = setting.numbers | {name: chosen.pop(name) for name in _NUMBERS if name in chosen}
-    model = (
-        fixed
-        if family is None
-        else prepare(fixed, family(**chosen), d=numbers.get("d", math.inf))[0]
-    )
-    setting = setting._replace(numbers=numbers)
-    if "eps" not in numbers:
-        error, status = map_settings(functools.partial(_worst_error, model), model, setting)
-        return _log(error), (error, status)
-    needed = fewest_samples(model, setting)
-    psi_n = needed.psi_n_stable if stable else needed.psi_n
+    """The cost of the design at `x` in the unit box, with its value and status."""
+    chosen, (model, times) = _parameters(box, x), shared
+    setting = setting | {name: chosen.pop(name) for name in _NUMBERS if name in chosen}
+    if family is not None:  # Any degree may matter to some member of it.
+        degrees = dict.fromkeys(NODES if "d" in setting else ())
+        model = model._replace(kernel=standardise(family(chosen)).kernel, degrees=degrees)
+    if "eps" not in setting:
+        least = _least_error((model, times), setting)
+        return _log(least["error"]), (least["error"], least["status"])
+    needed = fewest_samples((model, times), setting)
+    psi_n = needed["psi_n_stable" if stable else "psi_n"]
     # Where no ψn is enough, a falling floor leads the way to designs for which one is.
     is_hopeless = psi_n == jnp.inf
-    cost = _log(jnp.where(is_hopeless, needed.floor, psi_n)) + 2 * _BEYOND * is_hopeless
-    return cost, (psi_n, needed.status)
+    cost = _log(jnp.where(is_hopeless, needed["floor"], psi_n)) + 2 * _BEYOND * is_hopeless
+    return cost, (psi_n, needed["status"])
 
 
-def _worst_error(model: Model, points: Points, exact_test: Array) -> tuple[Array, Array]:
+@at_all_times
+def _least_error(model: Model, points: Points) -> Results:
     test, _, status = solve_test(model, points)
-    return worst_error(test, exact_test, points.levels.h), status.max(0)
+    return {"error": worst_error(test, points), "status": status.max(0)}
 
 
 def _log(x: Array) -> Array:
@@ -209,14 +219,15 @@ def _check_numbers(box: Box, **numbers: Any) -> dict[str, Any]:
 
 
 def _check_activation(activation: Any, design: dict[str, Any]) -> tuple[Family | None, Any]:
-    """The family to search, if there is one, and one activation from it."""
+    """The family to search as it is now, if there is one, and one activation from it."""
     own = {name: value for name, value in design.items() if name not in _NUMBERS}
     if not own:
         return None, activation
     try:
-        return activation, activation(**own)
+        example = activation(**own)
     except TypeError:
         raise ValueError(
             f"over may name lam, psi_p and keywords of a function that builds the activation, "
             f"such as leaky_relu; {activation!r:.60} does not take {', '.join(own)}"
         ) from None
+    return freeze(lambda own: nonlinearity(activation(**own)), own), example

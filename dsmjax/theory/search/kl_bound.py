@@ -11,33 +11,35 @@ t. As dt = h·du/2, it is ½∫ (test − E*) du.
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.typing import ArrayLike
+from jaxtyping import Array, Float, Int8
 
-from dsmjax.execution.chunks import for_any_shape
-from dsmjax.execution.elementwise import map_points
+from dsmjax.execution.tasks import PointKernel, Results, Task
 from dsmjax.model.activations.nonlinearity import NonlinearityLike
-from dsmjax.model.checks import sanitise, whole_number, with_rank
+from dsmjax.model.checks import sanitise, whole_number
 from dsmjax.model.data.base import AbstractData
-from dsmjax.model.data.exact import ExactScore, gaussian_exact_test
 from dsmjax.model.schedule import signal_and_noise
-from dsmjax.numerics.flags import flag, not_negative, stand_in
+from dsmjax.numerics.flags import not_negative, stand_in
 from dsmjax.numerics.quadrature.panels import panel_rule
-from dsmjax.numerics.solvers.newton import Unknowns
+from dsmjax.numerics.tracing import is_traced
 from dsmjax.results import AbstractResult, Status, first_failure, unless
-from dsmjax.theory.core.equations import Problem
-from dsmjax.theory.core.points import Model, evaluate, locate, point_cost, prepare
-from dsmjax.theory.exact_score import exact_score
-from dsmjax.theory.learning_curve import fit_errors
+from dsmjax.theory.learning_curve import solve_test
+from dsmjax.theory.points import (
+    Model,
+    Numbers,
+    as_list,
+    check_order,
+    locate,
+    prepare,
+)
+from dsmjax.theory.scores import flagged, linear_exact_test
 
-from .settings import check_order
-
+_MOST_NODES = 2048
 # On the integrand's last Legendre coefficients. The rule is exact to twice their degree.
 _TOLERANCE = 1e-5
 _ROUNDING = 1e-13
@@ -53,10 +55,10 @@ class KLBound(AbstractResult):
         status: a `Status` per point.
     """
 
-    bound: Array
-    integral: Array
-    start: Array
-    status: Array
+    bound: Float[Array, "*points"]
+    integral: Float[Array, "*points"]
+    start: Float[Array, "*points"]
+    status: Int8[Array, "*points"]
 
 
 def kl_bound(
@@ -81,78 +83,78 @@ def kl_bound(
         t_min, t_max: the times at which sampling stops and starts.
         nodes: of the quadrature. A point for which they are too few is `NOT_CONVERGED`.
     """
-    model, arrays = prepare(
+    model, numbers = prepare(
         data, activation, t_min=t_min, t_max=t_max, psi_n=psi_n, psi_p=psi_p, lam=lam, m=m, d=d
     )
-    check_order(arrays, "t_min", "t_max")
-    nodes = whole_number("nodes", nodes, least=8)
-    ends = (
-        [exact_score(data, t=arrays[t]) for t in ("t_min", "t_max")]
-        if not data.has_linear_score
-        else None
-    )
-    program = _integrator(nodes, not data.has_linear_score)
-    return _kl_bound(
-        *for_any_shape(program, model, arrays, point_cost(model) * nodes), arrays, ends
-    )
+    check_order(numbers, "t_min", "t_max")
+    if not data.has_true_score:
+        raise ValueError(
+            f"the KL bound needs the true score, which a {type(data).__name__} does not have; "
+            "for its Gaussian stand-in, pass Gaussian(data.eigenvalues)"
+        )
+    if (nodes := whole_number("nodes", nodes, least=8)) > _MOST_NODES:
+        raise ValueError(f"nodes must be at most {_MOST_NODES:,}, got {nodes:,}")
+    if not data.has_linear_score:
+        numbers |= _entropy_change(data, numbers["t_min"], numbers["t_max"])
+    task = Task(PointKernel(_bound, model.cost * nodes), (model, _rule(nodes)), numbers)
+    return KLBound.of(task.run())
+
+
+class _Rule(NamedTuple):
+    """Gauss–Legendre quadrature on [0, 1]."""
+
+    nodes: Float[np.ndarray, " nodes"]
+    weights: Float[np.ndarray, " nodes"]
+    last_coefficients: Float[np.ndarray, "3 nodes"]  # Of the Legendre series of the values.
 
 
 @functools.cache
-def _integrator(nodes: int, is_folded: bool) -> Callable[[Model, Any], tuple[Array, Array]]:
-    def program(model: Model, arrays: dict[str, Any]) -> tuple[Array, Array]:
-        integrate = functools.partial(_integrate, model, nodes, is_folded)
-        return map_points(integrate, sanitise(arrays)[0], point_cost(model) * nodes)
-
-    return program
+def _rule(count: int) -> _Rule:
+    x, weights = panel_rule(np.array([0.0, 1.0]), count)
+    polynomials = np.polynomial.legendre.legvander(2 * x - 1, count - 1)[:, -3:]
+    return _Rule(x, weights, 2 * count * weights * polynomials.T)
 
 
-@jax.jit
-def _kl_bound(
-    integral: Array, status: Array, arrays: dict[str, Any], ends: list[ExactScore] | None
-) -> KLBound:
-    numbers, valid = sanitise(arrays)
-    valid &= numbers["t_min"] <= numbers["t_max"]
-    status = first_failure(unless(valid, Status.BAD_INPUT), status)
-    if ends is not None:
-        early, late = jax.tree.map(lambda x: with_rank(x, status.ndim), ends)
-        status = first_failure(status, early.status, late.status)
-        integral -= _exact_antiderivative(late, numbers["t_max"], numbers["psi_D"])
-        integral += _exact_antiderivative(early, numbers["t_min"], numbers["psi_D"])
-    integral = not_negative(integral)
-    start = jnp.broadcast_to(-_log_h(numbers["t_max"]) / 2, status.shape)
-    integral, start = flag(status == 0, integral), flag(status == 0, start)
-    return KLBound(integral + start, integral, start, status)
+def _entropy_change(data: AbstractData, t_min: Any, t_max: Any) -> Numbers:
+    """What ∫ E* needs, from two exact scores however E* jumps in between."""
+    early, late = data.exact_score(t_min), data.exact_score(t_max)
+    if early.entropy is None or late.entropy is None:
+        raise ValueError(f"the KL bound needs the entropy in {type(data).__name__}.exact_score")
+    status = first_failure(early.status, late.status)
+    change = stand_in(status == 0, late.entropy - early.entropy, 0.0)
+    given = {"entropy_change": change, "entropy_status": status.astype(float)}
+    return given if is_traced(given) else jax.device_get(given)
 
 
-def _integrate(
-    model: Model, nodes: int, is_folded: bool, numbers: dict[str, Array]
-) -> tuple[Array, Array]:
-    """½∫ (test − E*) du at 1-D points, and its status. If `is_folded`, E* is left out."""
-
-    def integrand(root: Unknowns, p: Problem) -> tuple[Array, Array]:
-        test, _ = fit_errors(root, p)
-        return test if is_folded else test - gaussian_exact_test(p.spectrum, p.a2, p.h), test
-
-    low, high = (_log_h(t) + 2 * t for t in (numbers["t_min"], numbers["t_max"]))
-    x, weights = panel_rule(np.array([0.0, 1.0]), nodes)
-    t = jnp.logaddexp(0, low[None] + (high - low)[None] * x[:, None]) / 2
-    (values, test), status = evaluate(integrand, model, locate(model, numbers | {"t": t}))
-    mean = weights @ values
-
-    last_polynomials = np.polynomial.legendre.legvander(2 * x - 1, nodes - 1)[:, -3:]
-    tail = jnp.abs(2 * nodes * (weights * last_polynomials.T) @ values).max(0)
-    resolved = tail <= _TOLERANCE * jnp.abs(mean) + _ROUNDING * nodes * (weights @ test)
-    status = first_failure(status.max(0), unless(resolved, Status.NOT_CONVERGED))
-    return stand_in(status == 0, mean, 0.0) * (high - low) / 2, status
+def _bound(shared: tuple[Model, _Rule], numbers: Numbers) -> Results:
+    return as_list(functools.partial(_integrate, *shared), numbers)
 
 
-def _exact_antiderivative(exact: ExactScore, t: Array, psi_D: Array) -> Array:
-    """∫ E*/h dt on a manifold, from two replica solves however E* jumps in between.
-
-    The entropy per dimension is −ψ_D·f, and by de Bruijn's identity grows at (1 − E*)/h − 1.
-    """
-    assert exact.free_energy is not None
-    return _log_h(t) / 2 + psi_D * stand_in(exact.ok, exact.free_energy, 0.0)
+def _integrate(model: Model, rule: _Rule, numbers: Numbers) -> Results:
+    """½∫ (test − E*) du. By de Bruijn's identity, the entropy grows at the rate (1 − E*)/h − 1."""
+    entropy_change, status = numbers.pop("entropy_change", None), numbers.pop("entropy_status", 0)
+    ends, valid = sanitise({name: numbers.pop(name) for name in ("t_min", "t_max")})
+    t_min, t_max = ends["t_min"], ends["t_max"]
+    low, high = _log_h(t_min) + 2 * t_min, _log_h(t_max) + 2 * t_max
+    t = jnp.logaddexp(0, low[None] + (high - low)[None] * rule.nodes[:, None]) / 2
+    points = locate(model, numbers | {"t": t})
+    test, _, statuses = solve_test(model, points)
+    values = test
+    if entropy_change is None:
+        values -= linear_exact_test(model, points)
+    mean, tail = rule.weights @ values, jnp.abs(rule.last_coefficients @ values).max(0)
+    resolved = tail <= _TOLERANCE * jnp.abs(mean) + _ROUNDING * len(t) * (rule.weights @ test)
+    status = first_failure(
+        unless(valid & (t_min <= t_max), Status.BAD_INPUT),
+        statuses.max(0),
+        status,
+        unless(resolved, Status.NOT_CONVERGED),
+    )
+    integral = stand_in(status == 0, mean, 0.0) * (high - low) / 2
+    if entropy_change is not None:
+        integral += entropy_change - (_log_h(t_max) - _log_h(t_min)) / 2
+    integral, start = not_negative(integral), -_log_h(t_max) / 2
+    return flagged({"bound": integral + start, "integral": integral, "start": start}, status)
 
 
 def _log_h(t: Array) -> Array:

@@ -6,45 +6,46 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float, Int8
 
-from dsmjax.execution.chunks import for_any_shape
-from dsmjax.execution.elementwise import map_points
+from dsmjax.execution.tasks import PointKernel, Results, Task
 from dsmjax.model.activations.kernel import NEGLIGIBLE_POWER
 from dsmjax.model.activations.nonlinearity import NonlinearityLike
 from dsmjax.model.data.base import AbstractData
-from dsmjax.numerics.flags import flag
+from dsmjax.model.data.exact import score_error
+from dsmjax.numerics.flags import not_negative
 from dsmjax.numerics.solvers.minima import SAMPLES, find_minimum
-from dsmjax.numerics.solvers.newton import Unknowns, implicit
-from dsmjax.results import Status, first_failure, unless
-from dsmjax.theory.core.points import Model, Points, given_status, locate, point_cost, prepare
-from dsmjax.theory.scores import AbstractScored, Scores, scores_of
+from dsmjax.numerics.solvers.newton import Sides, Unknowns, implicit
+from dsmjax.results import AbstractResult, Status, first_failure, unless
+from dsmjax.theory.learning_curve import solve_test
+from dsmjax.theory.points import (
+    Model,
+    Points,
+    check_order,
+    pointwise,
+    pose,
+    prepare,
+)
+from dsmjax.theory.scores import flagged, linear_exact_test, run_with_scores
 
-from .settings import check_order, solve_test
 
-
-class BestRidge(AbstractScored):
+class BestRidge(AbstractResult):
     """The best ridge penalty at each point.
 
     Attributes:
-        lam: the λ within the bounds that has the least test error.
-        test, score: the errors there. On a folded manifold `score` is computed when read.
+        lam: the λ that has the least test error. It is 0 if any penalty harms.
+        test, score, exact_test: the errors there.
         on_bound: whether `lam` is `lam_min` or `lam_max`.
         status: a `Status` per point.
     """
 
-    lam: Array
-    test: Array
-    on_bound: Array
-    status: Array
-    _scores: Scores
-
-    def __init__(
-        self, lam: Array, test: Array, on_bound: Array, status: Array, scores: Scores
-    ) -> None:
-        self.lam, self.test, self.on_bound, self.status = lam, test, on_bound, status
-        self._scores = scores
+    lam: Float[Array, "*points"]
+    test: Float[Array, "*points"]
+    score: Float[Array, "*points"] | None
+    exact_test: Float[Array, "*points"] | None
+    on_bound: Bool[Array, "*points"]
+    status: Int8[Array, "*points"]
 
 
 def best_ridge(
@@ -56,45 +57,62 @@ def best_ridge(
     psi_p: ArrayLike,
     m: ArrayLike = math.inf,
     d: ArrayLike = math.inf,
-    lam_min: ArrayLike = 1e-10,
-    lam_max: ArrayLike = 100.0,
+    lam_min: ArrayLike = 0.0,
+    lam_max: ArrayLike = math.inf,
+    score: bool = True,
 ) -> BestRidge:
-    """The λ from `lam_min` to `lam_max` with the least error, at every point of a curve.
+    """The λ with the least error, of all or from `lam_min` to `lam_max`, at every point.
 
     The other arguments are those of `learning_curve`, and all numbers broadcast.
     """
-    model, arrays = prepare(
+    model, numbers = prepare(
         data, activation, t=t, psi_n=psi_n, psi_p=psi_p, m=m, d=d, lam_min=lam_min, lam_max=lam_max
     )
-    check_order(arrays, "lam_min", "lam_max")
-    lam, test, on_bound, status = for_any_shape(_best_ridge, model, arrays, _cost(model))
-    return BestRidge(lam, test, on_bound, status, scores_of(data, test, status, arrays["t"]))
+    check_order(numbers, "lam_min", "lam_max")
+    task = Task(PointKernel(_best, SAMPLES * model.cost), model, numbers)
+    return BestRidge.of(run_with_scores(task, data, score))
 
 
-def _cost(model: Model) -> int:
-    return SAMPLES * point_cost(model)
-
-
-def _best_ridge(model: Model, arrays: dict[str, Any]) -> tuple[Array, Array, Array, Array]:
-    return map_points(functools.partial(_search, model), locate(model, arrays), _cost(model))
-
-
-def _search(model: Model, points: Points) -> tuple[Array, Array, Array, Array]:
-    """For 1-D `points`. The error is singular only at λ < 0, so it is broad in log λ."""
-    low, high = points.numbers["lam_min"], points.numbers["lam_max"]
-    error = functools.partial(_test_and_slope, *jax.lax.stop_gradient((model, points)))
-    least = find_minimum(error, *jax.lax.stop_gradient((jnp.log(low), jnp.log(high))))
-    status = first_failure(
-        given_status(model, points),
-        unless(low <= high, Status.BAD_INPUT),
-        unless(least.is_finite, Status.NOT_CONVERGED),
+@pointwise
+def _best(model: Model, points: Points) -> Results:
+    """The error is singular only at λ < 0, so it is broad in log λ."""
+    least, most, fixed = (
+        points["lam_min"],
+        points["lam_max"],
+        jax.lax.stop_gradient((model, points)),
     )
-    ok, on_bound = status == 0, least.at_low | least.at_high
-    bound = jnp.where(least.at_low, low, high)
-    root = jnp.where(ok, least.x, 0.0), jnp.where(ok, least.value, 1.0)
-    log_lam, test = implicit(_optimality, root, (model, points, bound, ok, ok & ~on_bound))
-    lam = jnp.where(on_bound, bound, jnp.exp(log_lam))
-    return flag(ok, lam), flag(ok, test), ok & on_bound, status
+    low, high = (jnp.minimum(jnp.maximum(x, least), most) for x in _range_that_matters(*fixed))
+    ends = jax.lax.stop_gradient((jnp.log(low), jnp.log(high)))
+    found = find_minimum(functools.partial(_test_and_slope, *fixed), *ends)
+    status = first_failure(
+        points["status"],
+        unless(least <= most, Status.BAD_INPUT),
+        unless(found.is_finite & ~(found.at_high & (high < most)), Status.NOT_CONVERGED),
+    )
+    ok, on_bound = status == 0, found.at_low | found.at_high
+    root = jnp.where(ok, found.x, 0.0), jnp.where(ok, found.value, 1.0)
+    end = jnp.where(found.at_low, low, high)
+    log_lam, test = implicit(_optimality, root, (model, points, end, ok, ok & ~on_bound))
+    lam = jnp.select([found.at_low, found.at_high], [least, high], jnp.exp(log_lam))
+    exact_test = linear_exact_test(model, points)
+    score = not_negative(score_error(test, exact_test, points["h"]))
+    values = {"lam": lam, "test": test, "score": score, "exact_test": exact_test}
+    return flagged(values, status) | {"on_bound": ok & on_bound}
+
+
+def _range_that_matters(model: Model, points: Points) -> tuple[Array, Array]:
+    """Below the first λ the error is that at 0, to 12 digits. Above the second it only rises."""
+    p = pose(model, points | {"lam": points["h"]})
+    noise = p.white["noise"] + points["h"] * model.kernel.linear
+    per_draw = 1 / (p.psi_n * points.get("m", math.inf))
+    # λ adds to s², which is a ridge itself unless the fit can interpolate its noise draws.
+    low = 1e-13 * (p.white["noise"] + noise * p.psi_p * per_draw) + 1e-26 * noise * jnp.minimum(
+        p.psi_p, 1
+    )
+    # A large λ only shrinks V, and best by the size of U times (1 + V's noise-to-signal ratio).
+    signal = points["h"] * jnp.maximum(model.kernel.linear, NEGLIGIBLE_POWER * model.power)
+    size = model.power * (1 + p.psi_p) * p.spectrum.mean_square
+    return low, 1e3 * size * (1 + model.power * per_draw / signal)
 
 
 def _test_and_slope(model: Model, points: Points, log_lam: Array) -> tuple[Array, Array]:
@@ -102,13 +120,17 @@ def _test_and_slope(model: Model, points: Points, log_lam: Array) -> tuple[Array
         return solve_test(model, points, lam=jnp.exp(log_lam))[0]
 
     value, slope = jax.jvp(test, (log_lam,), (jnp.ones_like(log_lam),))
-    # An even activation learns nothing at any λ. It gets the least, not one that rounding picks.
-    return value, jnp.where(model.kernel.linear > NEGLIGIBLE_POWER, slope, 1.0)
+    return value, jnp.where(_learns(model), slope, 1.0)
 
 
-def _optimality(x: Unknowns, parameters: Any) -> list[tuple[Array, Array]]:
+def _learns(model: Model) -> Array:
+    """An even activation learns nothing, so it can only be harmed by the noise that it fits."""
+    return model.kernel.linear > NEGLIGIBLE_POWER * model.power
+
+
+def _optimality(x: Unknowns, parameters: Any) -> Sides:
     """What fixes log λ and the error, and so gives them their derivatives."""
-    (log_lam, least), (model, points, bound, ok, is_inside) = x, parameters
+    (log_lam, least), (model, points, end, ok, is_inside) = x, parameters
     test, slope = _test_and_slope(model, points, log_lam)
-    held = jnp.where(is_inside, slope, log_lam), jnp.where(is_inside, 0, jnp.log(bound))
+    held = jnp.where(is_inside, slope, log_lam), jnp.where(is_inside, 0, jnp.log(end))
     return [held, (least, jnp.where(ok, test, 1.0))]

@@ -6,24 +6,26 @@ too, and it is the physical one. So a root is verified, whatever path led to it.
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jaxtyping import Array, Complex
 
 from dsmjax.numerics.flags import stand_in
 from dsmjax.numerics.solvers.newton import Unknowns, find_root, implicit
 from dsmjax.results import Status, first_failure, unless
-from dsmjax.theory.core.equations import Problem, State, equations, state
+from dsmjax.theory.core.problem import Fit, Problem
+from dsmjax.theory.core.root import equations
 
 _SLACK = 1e-6  # On an angle, for a root that lies at the edge of its sector.
 
 
-def follow(root: Unknowns, problem: Problem, ridges: Array, status: Array) -> tuple[State, Array]:
-    """The differentiable state at each of `ridges`, and the status of each point's whole path.
+def follow(
+    root: Unknowns, problem: Problem, ridges: Complex[Array, "steps points"], status: Array
+) -> tuple[Fit, Array]:
+    """The differentiable fit at each of `ridges`, and the status of each point's whole path.
 
     Args:
-        root, status: from `solve_points`, at a positive ridge near `ridges[0]`.
-        problem: with m = d = ∞. Its own ridge is ignored.
-        ridges: (step, point), in the upper half-plane. No step should be much longer than the
-            distance to the negative axis, which keeps each root near the last.
+        root, problem, status: from `solve`, at a positive ridge near `ridges[0]`.
+        ridges: in the upper half-plane. No step should be much longer than the distance to the
+            negative axis, which keeps each root near the last.
     """
 
     def advance(last: Unknowns, ridge: Array) -> tuple[Unknowns, Unknowns]:
@@ -31,16 +33,16 @@ def follow(root: Unknowns, problem: Problem, ridges: Array, status: Array) -> tu
         root = _nan_unless(converged & _is_physical(root, ridge), root)
         return root, root
 
-    def state_at(root: Unknowns, ridge: Array) -> State:
+    def fit_at(root: Unknowns, ridge: Array) -> Fit:
         moved = problem._replace(ridge=ridge)
-        return state(implicit(equations, root, moved), moved)
+        return moved.fit(implicit(equations, root, moved))
 
     start = _nan_unless(status == 0, tuple(x.astype(complex) for x in root))
     last, roots = jax.lax.scan(advance, *jax.lax.stop_gradient((start, ridges)))
     arrived = jnp.isfinite(last[0])
     roots = tuple(stand_in(arrived[None], x, 1.0) for x in roots)
-    states = jax.vmap(state_at)(roots, stand_in(arrived[None], ridges, 1.0))
-    return states, first_failure(status, unless(arrived, Status.NOT_CONVERGED))
+    fits = jax.vmap(fit_at)(roots, stand_in(arrived[None], ridges, 1.0))
+    return fits, first_failure(status, unless(arrived, Status.NOT_CONVERGED))
 
 
 def _nan_unless(ok: Array, root: Unknowns) -> Unknowns:
@@ -48,7 +50,7 @@ def _nan_unless(ok: Array, root: Unknowns) -> Unknowns:
 
 
 def _is_physical(root: Unknowns, ridge: Array) -> Array:
-    """Whether y and ω lie in the sector between the positive axis and the ridge."""
-    y, omega = (jnp.angle(x) for x in root)
-    inside = jnp.maximum(y, omega) <= jnp.angle(ridge) + _SLACK
-    return inside & (omega >= 0) & (y >= -_SLACK * omega)
+    """Whether every y and ω lie in the sector between the positive axis and the ridge."""
+    angles = jnp.angle(jnp.asarray(root))
+    inside = angles.max(0) <= jnp.angle(ridge) + _SLACK
+    return inside & (angles[-1] >= 0) & (angles.min(0) >= -_SLACK * angles[-1])

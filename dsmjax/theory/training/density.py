@@ -4,22 +4,21 @@ U is a multiple of the identity plus a part of limited rank. So it has an atom w
 falls short of p, and above the atom a density: −Im g/(πψp) at the ridge −x + i0.
 """
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.typing import ArrayLike
+from jaxtyping import Array, Float, Int8
 
-from dsmjax.execution.chunks import for_any_shape
-from dsmjax.execution.elementwise import map_points
+from dsmjax.execution.tasks import PointKernel, Results, Task
 from dsmjax.model.activations.kernel import NEGLIGIBLE_POWER
 from dsmjax.model.activations.nonlinearity import NonlinearityLike
 from dsmjax.model.data.base import AbstractData
-from dsmjax.numerics.elementary import reciprocal
-from dsmjax.numerics.flags import flag, stand_in
+from dsmjax.numerics.derivatives import reciprocal
+from dsmjax.numerics.flags import stand_in
 from dsmjax.results import AbstractResult
-from dsmjax.theory.core.points import Model, Points, locate, point_cost, prepare, solve_points
+from dsmjax.theory.core.root import solve
+from dsmjax.theory.points import Model, Points, pointwise, pose, prepare
+from dsmjax.theory.scores import flagged
 
 from .continuation import follow
 
@@ -38,10 +37,10 @@ class EigenvalueDensity(AbstractResult):
         status: a `Status` per point.
     """
 
-    density: Array
-    atom: Array
-    atom_weight: Array
-    status: Array
+    density: Float[Array, "*points"]
+    atom: Float[Array, "*points"]
+    atom_weight: Float[Array, "*points"]
+    status: Int8[Array, "*points"]
 
 
 def eigenvalue_density(
@@ -58,39 +57,34 @@ def eigenvalue_density(
     The other arguments are those of `learning_curve`, with m = d = ∞. All numbers broadcast.
     A bulk can be narrow and close to the atom: a grid that is logarithmic in x − atom finds it.
     """
-    model, arrays = prepare(data, activation, t=t, psi_n=psi_n, psi_p=psi_p, x=x)
-    return for_any_shape(_density, model, arrays, _cost(model))
+    model, numbers = prepare(data, activation, t=t, psi_n=psi_n, psi_p=psi_p, x=x)
+    return EigenvalueDensity.of(
+        Task(PointKernel(_density, len(_SWING) * model.cost), model, numbers).run()
+    )
 
 
-def _cost(model: Model) -> int:
-    return len(_SWING) * point_cost(model)
-
-
-def _density(model: Model, arrays: dict[str, Any]) -> EigenvalueDensity:
-    return map_points(lambda x: _density_at(model, x), locate(model, arrays), _cost(model))
-
-
-def _density_at(model: Model, points: Points) -> EigenvalueDensity:
-    levels, numbers, kernel = points.levels, points.numbers, model.kernel
-    psi_n, psi_p = numbers["psi_n"], numbers["psi_p"]
+@pointwise
+def _density(model: Model, points: Points) -> Results:
+    v2, s2, psi_n, psi_p, x = (points[name] for name in ("v2", "s2", "psi_n", "psi_p", "x"))
+    kernel = model.kernel
     # The samples' nonlinear parts add v² times a Wishart matrix. It counts as a multiple of the
     # identity if ψn = ∞, or if float64 cannot tell any of its eigenvalues from the atom.
-    width = levels.v2 * (1 + jnp.sqrt(psi_p / psi_n)) ** 2
-    has_bulk = jnp.isfinite(psi_n) & (width > 1e-16 * levels.s2)
-    atom = levels.s2 + jnp.where(has_bulk, 0, levels.v2)
+    width = v2 * (1 + jnp.sqrt(psi_p / psi_n)) ** 2
+    has_bulk = jnp.isfinite(psi_n) & (width > 1e-16 * s2)
+    atom = s2 + jnp.where(has_bulk, 0, v2)
     rank = jnp.where(has_bulk, psi_n, 0) + (kernel.linear > NEGLIGIBLE_POWER * kernel.nonlinear)
     atom_weight = jnp.maximum(1 - rank / psi_p, 0)
 
     # Solving for U − atom keeps the relative accuracy of x − atom.
-    is_above = numbers["x"] > atom
-    height = stand_in(is_above, numbers["x"] - atom, 1.0)
-    levels = levels._replace(v2=jnp.where(has_bulk, levels.v2, 0), s2=jnp.zeros_like(atom))
-    root, problem, status = solve_points(
-        model, Points(levels, numbers | {"lam": height}, points.status)
-    )
-    states, status = follow(root, problem, _SWING[:, None] * problem.ridge[None], status)
-    before, last = -reciprocal(states.omega[-2:]).imag
+    is_above = x > atom
+    shifted = {
+        "v2": jnp.where(has_bulk, v2, 0),
+        "s2": 0 * s2,
+        "lam": stand_in(is_above, x - atom, 1.0),
+    }
+    root, problem, status = solve(pose(model, points | shifted), points["status"])
+    fits, status = follow(root, problem, _SWING[:, None] * problem.ridge[None], status)
+    before, last = -reciprocal(fits.omega[-2:]).imag
     # Off the support, Im g halves with the angle. On it, Im g has reached its limit.
     density = jnp.where(is_above & (last > 0.7 * before), last / (np.pi * psi_p), 0)
-    density, atom, atom_weight = (flag(status == 0, x) for x in (density, atom, atom_weight))
-    return EigenvalueDensity(density, atom, atom_weight, status)
+    return flagged({"density": density, "atom": atom, "atom_weight": atom_weight}, status)

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from .batching import batched_as_more_points
+from dsmjax.execution.batching import batched_as_more_points
 
 Pointwise = Callable[[tuple[Array, ...], Any], Array]
 
@@ -27,7 +27,13 @@ def pointwise(function: Pointwise) -> Pointwise:
     depends only on `shared` and on entry i of each column. A derivative costs one forward
     tangent for each column, and for each number in `shared`, that it is taken in.
     """
-    batchable = batched_as_more_points(lambda shared, columns: function(columns, shared), True)
+
+    def on_any_shape(shared: Any, columns: tuple[Array, ...]) -> Array:
+        arrays = jnp.broadcast_arrays(*columns)
+        rows = function(tuple(x.ravel() for x in arrays), shared)
+        return rows.reshape(arrays[0].shape + rows.shape[1:])
+
+    batchable = batched_as_more_points(on_any_shape, in_turn=True)
     differentiable = jax.custom_jvp(lambda columns, shared: batchable(shared, columns))
 
     def jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
