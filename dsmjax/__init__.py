@@ -8,7 +8,7 @@ import lazy_loader
 
 from . import precision
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 precision.use_float64()
 

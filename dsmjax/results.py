@@ -75,7 +75,9 @@ class AbstractResult(eqx.Module):
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
         """The result whose fields are among `values`."""
-        return cls(**{field.name: values[field.name] for field in dataclasses.fields(cls)})
+        result = object.__new__(cls)  # Equinox's checks would take as long as a small solve.
+        vars(result).update((name, values[name]) for name in cls.__dataclass_fields__)
+        return result
 
     @property
     def ok(self) -> Array:

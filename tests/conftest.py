@@ -1,5 +1,3 @@
-import os
-
 import jax
 import psutil
 import pytest
@@ -7,13 +5,10 @@ import pytest
 import dsmjax  # noqa: F401  (turns on float64)
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
-if jax.__version_info__ < (0, 11):
-    # Its older code generator compiles in half the time. `.ci/run` tries the default one too.
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 # These run the machine code that users get, on the reference values and on large inputs. The
 # others spend their time compiling, which takes half as long without LLVM's optimiser.
-OPTIMISED = {"test_learning_curve", "test_sweep", "test_long_sweeps", "test_cli"}
+OPTIMISED = {"test_references", "test_learning_curve", "test_sweep", "test_long_sweeps", "test_cli"}
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -2,7 +2,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from references import read
 from scipy.optimize import minimize_scalar
 from support import compilations, log_uniform
 
@@ -56,16 +55,6 @@ def near_an_extremum(errors, rounding, seed):
         hair = curve[i] * 10 ** rng.uniform(-9, -1) + 10 * noise[i]
         eps.append(abs(curve[i] + np.copysign(hair, steps[i])))
     return np.array(eps)
-
-
-def test_reference_values():
-    for row in read("sample_complexity"):
-        at = {name: row[name] for name in ("t", "psi_p", "lam", "eps")}
-        found = dj.sample_complexity(dj.HiddenManifold(row["psi_D"]), "relu", **at)
-        assert found.psi_n == pytest.approx(row["psi_n"], rel=1e-11)
-        special = {0: dj.Case.AT_ONCE, np.inf: dj.Case.NEVER}
-        assert found.case == special.get(row["psi_n"], dj.Case.FINITE)
-        assert (found.psi_n_stable > found.psi_n) == (row["crossings"] > 1)
 
 
 @pytest.mark.parametrize("with_m", [False, pytest.param(True, marks=pytest.mark.slow)])

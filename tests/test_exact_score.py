@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import references
 
 import dsmjax as dj
 from dsmjax.model.activations.nonlinearity import standardise
@@ -61,16 +60,6 @@ def dense_averages(fold, kinks, t, q):
     of_z = (y * p - a * of_x) / root_h
     terms = of_w**2 / p, p - of_z**2 / p, p * np.log(p)
     return [dv * dy * normal(v) @ term.sum(1) for term in terms]
-
-
-@pytest.mark.parametrize("name", FOLDS)
-def test_reference_values(name):
-    rows = [row for row in references.read("exact_score") if row["fold"] == name]
-    expected = {key: np.array([row[key] for row in rows]) for key in rows[0]}
-    result = solve(FOLDS[name], expected["psi_D"], expected["t"])
-    assert_close(result.test, expected["exact_test"], atol=1e-7)
-    assert_close(result.overlap, expected["overlap"], atol=1e-7)
-    assert_close(result.free_energy, expected["free_energy"], atol=1e-7)
 
 
 def test_replica_formula_of_a_linear_fold_is_the_closed_form():

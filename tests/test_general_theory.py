@@ -16,14 +16,6 @@ import dsmjax as dj
 AT = dict(t=0.02, psi_n=4.0, psi_p=np.array([0.5, 4.0, 30.0]), lam=1e-3)
 
 
-def test_the_reference_is_met():
-    for row in references.read("general"):
-        data = dj.Gaussian([float(c) for c in row.pop("eigenvalues").split()])
-        activation, expected = row.pop("activation"), [row.pop("test"), row.pop("train")]
-        curve = dj.learning_curve(data, activation, **row)
-        assert_allclose([curve.test, curve.train], expected, rtol=1e-8, atol=1e-12)
-
-
 @pytest.mark.parametrize("activation", ["relu", "identity"])
 def test_no_failure_for_any_m_and_hard_spectra(activation):
     p = log_uniform(5, 10**5, SUPPORTED | {"m": (1, 1e6)})

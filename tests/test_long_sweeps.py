@@ -13,8 +13,8 @@ import xarray as xr
 from distributed import Client
 
 import dsmjax as dj
+from dsmjax.execution.checkpoint import Checkpoint
 from dsmjax.execution.jobs import Job
-from dsmjax.study.sweep.checkpoint import Checkpoint
 
 DATA = dj.HiddenManifold(0.3)
 AT = dict(t=[0.01, 0.1], psi_n=np.geomspace(1, 99, 400), psi_p=np.geomspace(1, 99, 400), lam=1e-3)
@@ -63,7 +63,7 @@ def test_a_rerun_resumes_after_ctrl_c_or_a_full_disk(trouble, tmp_path, monkeypa
 def test_a_rerun_resumes_after_a_kill(tmp_path, computed):
     script = """
 import os, signal, sys
-from dsmjax.study.sweep.checkpoint import Checkpoint
+from dsmjax.execution.checkpoint import Checkpoint
 from test_long_sweeps import sweep
 write = Checkpoint.write
 def write_and_die(*arguments):

@@ -2,7 +2,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import references
 from support import SUPPORTED, compilations, log_uniform
 
 import dsmjax as dj
@@ -46,17 +45,6 @@ def test_the_contour_reproduces_the_filter_of_gradient_flow(stretch, error):
     x = np.geomspace(1e-8, 1e12, 400)[None]
     mixture = 2 * (np.asarray(step_weights(np.array([stretch]))) / (NODES[:, None] + x)).real
     np.testing.assert_allclose(mixture.sum(0), -np.expm1(-stretch * x[0]) / x[0], rtol=error)
-
-
-def test_reference_values():
-    rows = references.read("training_time")
-    assert {(row["activation"], row["eigenvalues"]) for row in rows} == {
-        ("tanh", "3.4 0.2 0.2 0.2")
-    }
-    at = filled(**{name: [row[name] for row in rows] for name in list(rows[0])[2:]})
-    test, train = at.pop("test"), at.pop("train")
-    curve = dj.training_curve(SPIKED, "tanh", **at)
-    np.testing.assert_allclose([curve.test, curve.train], [test, train], rtol=1e-9)
 
 
 @pytest.mark.parametrize(

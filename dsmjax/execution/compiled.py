@@ -77,7 +77,7 @@ def _on_columns(program: Program, shared: Any, columns: Array, blocks: Array) ->
 
     start = jnp.zeros((), int)
     shapes = block.eval_shape(start)
-    empty = jax.tree.map(lambda x: jnp.empty((chunk_size, *x.shape[1:]), x.dtype), shapes)
+    empty = jax.tree.map(lambda x: jnp.zeros((chunk_size, *x.shape[1:]), x.dtype), shapes)
     return jax.lax.fori_loop(start, blocks, fill, empty)
 
 

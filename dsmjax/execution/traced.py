@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
 from dsmjax.numerics.derivatives import value_and_sparse_jvp
 from dsmjax.numerics.tracing import recomputed
@@ -37,7 +37,7 @@ def program(kernel: "PointKernel") -> Callable[[Any, Any], "Results"]:
 def _in_blocks(function: Callable[[Any], "Results"], points: Any, most: int) -> "Results":
     """Cut the first axis, and then the next, to at most `most` points. No input is broadcast."""
     leaves, structure = jax.tree.flatten(points)
-    shape = jnp.broadcast_shapes(*(x.shape for x in leaves))
+    shape = np.broadcast_shapes(*(x.shape for x in leaves))
     if math.prod(shape) <= most:
         return function(points)
     rows = _dividing(shape[0], max(most // math.prod(shape[1:]), 1))

@@ -80,18 +80,17 @@ def checked(name: str, value: Any) -> Any:
     if is_traced(value):
         return jax.lax.convert_element_type(jnp.asarray(value), np.float64)
     if np.ma.is_masked(value):
-        index = ", ".join(map(str, np.argwhere(np.atleast_1d(value.mask))[0]))
+        index = ", ".join(map(str, np.argwhere(np.atleast_1d(np.ma.getmask(value)))[0]))
         raise ValueError(f"{name} has a masked value at index {index}; fill it or remove it")
     try:  # Copied, as a result may read it later. Samples are large, and are read at once.
         numbers = np.asarray(value).astype(np.float64, casting="same_kind", copy=name != "x")
     except (TypeError, ValueError):
         raise ValueError(f"{name} must be real numbers in {allowed}, got {value!r:.60}") from None
-    good = allowed.holds(numbers)
-    if not good.all():
+    if not (good := allowed.holds(numbers)).all():
         index = np.unravel_index(np.argmin(good), numbers.shape)
         where = f" at index {', '.join(map(str, index))}" if index else ""
         raise ValueError(f"{name} must be in {allowed}, got {numbers[index].item()!r}{where}")
-    return value.astype(float) if name != "x" and is_placed(value) else numbers[()]
+    return jnp.asarray(value, float) if name != "x" and is_placed(value) else numbers[()]
 
 
 def check(**arguments: Any) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Primitive, primitives
+from jax.extend.core import Jaxpr, Literal, Primitive, primitives
 from jax.tree_util import Partial
 
 from .tracing import immediately
@@ -125,9 +125,10 @@ class _Listing(NamedTuple):
         places = {variable: index for index, variable in enumerate(variables)}
 
         def operand(v: Any) -> _Operand:
-            if isinstance(v, Literal) or v in fixed:
-                return _Constant.of(v.val if isinstance(v, Literal) else fixed[v], v.aval.dtype)
-            return places[v]
+            dtype = getattr(v.aval, "dtype", None)
+            if isinstance(v, Literal):
+                return _Constant.of(v.val, dtype)
+            return _Constant.of(fixed[v], dtype) if v in fixed else places[v]
 
         def step(equation: Any) -> _Step:
             operands = tuple(map(operand, equation.invars))
@@ -157,10 +158,8 @@ class _Listing(NamedTuple):
 
 def _listed(parameter: Any) -> Any:
     """`parameter`, with a listing for each jaxpr in it, such as the body of a loop."""
-    if isinstance(parameter, ClosedJaxpr):
-        return _Listing.of(parameter.jaxpr, parameter.consts)
-    if isinstance(parameter, Jaxpr):
-        return _Listing.of(parameter)
+    if hasattr(parameter, "eqns"):  # A closed jaxpr wraps an open one, with its constants.
+        return _Listing.of(getattr(parameter, "jaxpr", parameter), getattr(parameter, "consts", ()))
     return tuple(map(_listed, parameter)) if type(parameter) is tuple else parameter
 
 

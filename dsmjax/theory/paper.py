@@ -7,10 +7,10 @@ in `core/potential.py`, and reports what this file says of it.
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float
 
 Zeta = Float[Array, "*points 4"]
-Number = Float[ArrayLike, "*#points"]
+Number = Float[Array, "*#points"] | float
 
 
 class Parameters(NamedTuple):
@@ -28,10 +28,10 @@ class Parameters(NamedTuple):
     lam: Number
 
 
-def kappas(zeta: Zeta, q: Number, z: Number, p: Parameters) -> tuple[Array, Array, Array]:
+def kappas(zeta: Zeta, q: Number, z: Number, p: Parameters) -> tuple[Array, Number, Array]:
     """χ = 1 + a²μ²ζ₁ + v²ζ₂    κ₁ = a²(μ²/χ + q)    κ₂ = h(μ² + q)    κ₃ = s² + v²/χ − z"""
     chi = 1 + p.a2 * p.mu2 * zeta[..., 0] + p.v2 * zeta[..., 1]
-    return p.a2 * (p.mu2 / chi + q), jnp.asarray(p.h * (p.mu2 + q)), p.s2 + p.v2 / chi - z
+    return p.a2 * (p.mu2 / chi + q), p.h * (p.mu2 + q), p.s2 + p.v2 / chi - z
 
 
 def K(zeta: Zeta, q: Number, z: Number, p: Parameters) -> Array:

@@ -76,7 +76,7 @@ def prepare(
         numbers["d"] = _possible_dimension(data, numbers)
         degrees = [k for k in NODES if is_traced(kernel) or kernel.powers[k] > NEGLIGIBLE_POWER]
     spectrum = data.spectrum.at(dict.fromkeys(data.ratios))  # The ratios are among the numbers.
-    one_d = d if np.ndim(d) == 0 else None
+    one_d = d if d is not None and d.ndim == 0 else None
     return Model(spectrum, kernel, data.status, dict.fromkeys(degrees), one_d), numbers
 
 

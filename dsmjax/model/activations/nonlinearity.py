@@ -131,7 +131,8 @@ def _by_name(name: str) -> Standardised:
 def _by_value(structure: Any, values: tuple[Any, ...], is_raw: bool) -> Standardised:
     leaves = (np.frombuffer(contents, dtype).reshape(shape) for dtype, shape, contents in values)
     with immediately():
-        return _measured(*structure.unflatten(leaves), is_raw)
+        function, kinks = structure.unflatten(leaves)
+        return _measured(function, kinks, is_raw)
 
 
 def _measured(function: Any, kinks: Any, is_raw: bool) -> Standardised:

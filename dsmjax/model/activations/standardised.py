@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-import equinox as eqx
+import jax
 import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Float, Scalar
@@ -12,7 +12,9 @@ from .kernel import Kernel, make_kernel
 from .measurement import Measurement
 
 
-class Standardised(eqx.Module):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Standardised:
     """(f − mean)/std, with all the numbers that describe it. Made by `standardise`, for one call.
 
     Attributes:
@@ -32,8 +34,8 @@ class Standardised(eqx.Module):
     kinks: Float[Array, " kink"]
     edges: Float[Array, " edge"]
     kernel: Kernel
-    name: str = eqx.field(static=True)
-    is_raw: bool = eqx.field(static=True, default=False)
+    name: str = dataclasses.field(metadata={"static": True})
+    is_raw: bool = dataclasses.field(metadata={"static": True}, default=False)
 
     @classmethod
     def of(cls, name: str, function: Partial, measured: Measurement) -> "Standardised":

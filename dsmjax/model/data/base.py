@@ -34,6 +34,9 @@ class AbstractData(eqx.Module):
     asked for, so a copy made by `grad`, `tree_at` or an optimiser cannot be out of step.
     """
 
+    # Python's plain lookup: Equinox's would take a third of the time of a call's checks.
+    __getattribute__ = object.__getattribute__
+
     @property
     @abc.abstractmethod
     def spectrum(self) -> Spectrum:

@@ -119,7 +119,7 @@ def _linear_exact_score(numbers: dict[str, Array]) -> ExactScore:
     log_evidence = (jnp.log(precision / (2 * jnp.pi)) - 1) / 2
     free_energy = (overlap - jnp.log1p(odds)) / 2 + log_evidence / psi_D
     test = gaussian_exact_test(spectrum, a2, h)
-    return _with_latent(Maximum(test, overlap, free_energy, OK), psi_D, OK, valid)
+    return _with_latent(Maximum(test, overlap, free_energy, jnp.asarray(OK)), psi_D, OK, valid)
 
 
 @jax.jit

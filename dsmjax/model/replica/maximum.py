@@ -13,6 +13,7 @@ from jax import Array
 from jax.lax import stop_gradient
 from jaxtyping import Float, Scalar
 
+from dsmjax.execution.shards import on_each_shard
 from dsmjax.execution.threads import on_threads
 from dsmjax.model.schedule import signal_and_noise
 from dsmjax.numerics.solvers.bracket import bracketed_root
@@ -60,19 +61,20 @@ class _Peak(NamedTuple):
 def maximise(fold: Fold, t: Array, psi_D: Array) -> Maximum:
     """The maximum at each point of `t` and `psi_D`, broadcast. Failed points hold zeros."""
     solve = _in_one_loop if is_traced((fold, t, psi_D)) else _time_by_time
-    return solve(fold, t, psi_D)
+    return solve(fold, (t, psi_D))
 
 
 @jax.jit
-def _in_one_loop(fold: Fold, t: Array, psi_D: Array) -> Maximum:
-    t, psi_D = jnp.broadcast_arrays(t, psi_D)
+@on_each_shard
+def _in_one_loop(fold: Fold, points: tuple[Array, Array]) -> Maximum:
+    t, psi_D = jnp.broadcast_arrays(*points)
     rows = _solve((t.ravel(), psi_D.ravel()), fold) if t.size else jnp.zeros((0, 4))
     return _unpacked(rows, t.shape)
 
 
-def _time_by_time(fold: Fold, t: Any, psi_D: Any) -> Maximum:
+def _time_by_time(fold: Fold, points: tuple[Any, Any]) -> Maximum:
     """Each time is a call of its own, so that all cores work and no shape compiles anew."""
-    t, psi_D = np.broadcast_arrays(t, psi_D)
+    t, psi_D = np.broadcast_arrays(*points)
     times, ratios, rows = t.ravel(), psi_D.ravel(), np.zeros((t.size, len(Maximum._fields)))
 
     def solve(points: np.ndarray) -> None:

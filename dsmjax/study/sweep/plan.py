@@ -18,7 +18,14 @@ from dsmjax.model.checks import checked, whole_number
 from dsmjax.model.data.base import AbstractData, check_data
 from dsmjax.numerics.tracing import is_traced
 from dsmjax.results import Status, describe_failures
-from dsmjax.study.io.provenance import describe, describe_key, identity, sealed, versions
+from dsmjax.study.io.provenance import (
+    describe,
+    describe_key,
+    differences,
+    identity,
+    sealed,
+    versions,
+)
 from dsmjax.study.io.table import Table
 from dsmjax.theory.learning_curve import curve_task
 from dsmjax.theory.scores import SCORES, with_exact_test
@@ -44,10 +51,12 @@ class SweepPlan(NamedTuple):
     def run(self, checkpoint: str | os.PathLike[str] | None, client: Any, progress: bool) -> Table:
         saved = None
         if checkpoint is not None:
-            from .checkpoint import Checkpoint
+            from dsmjax.execution.checkpoint import Checkpoint
 
             version = {"dsmjax_version": versions()["dsmjax_version"]}
-            saved = Checkpoint(checkpoint, identity(self.attrs | self.coords | version))
+            saved = Checkpoint(
+                checkpoint, identity(self.attrs | self.coords | version), differences
+            )
         run = functools.partial(run_job, checkpoint=saved, client=client, progress=progress)
 
         exact = self.exact and run(self.exact)

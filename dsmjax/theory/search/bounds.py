@@ -1,7 +1,7 @@
 """A bound on h²·(score error), at one time per setting or at a list of times for all."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax.numpy as jnp
@@ -43,7 +43,7 @@ def bound_task(
     return Task(PointKernel(function, cost, is_uneven=True), (model, times), numbers)
 
 
-def with_exact(task: Task, tests: Sequence[Any], statuses: Sequence[Any]) -> Task:
+def with_exact(task: Task, tests: Iterable[Any], statuses: Iterable[Any]) -> Task:
     """`task`, given E* and its status at each of its times."""
     given = {"exact_test": list(tests), "exact_status": [x.astype(float) for x in statuses]}
     return task._replace(points=task.points | given)

@@ -154,7 +154,7 @@ def _walk(curve: _Curve) -> Crossings:
 
 def _finest_scale(model: Model, points: Points) -> Array:
     """Roughly the smallest ψn at which the samples could fill the dimensions that they occupy."""
-    p = pose(model, points | {"psi_n": 1})
+    p = pose(model, points | {"psi_n": points["psi_p"]})
     occupied = jnp.minimum(
         p.psi_p * model.power / (model.power + p.ridge), 1 / p.spectrum.mean_square
     )

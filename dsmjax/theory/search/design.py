@@ -85,8 +85,8 @@ def best_design(
         over: (low, high) for each name to choose: "lam", "psi_p", or a keyword of `activation`,
             whose bounds may be arrays.
         stable: minimise `psi_n_stable`, past which the error stays below `eps`.
-        samples: how many designs to survey, for each number to choose.
-        starts: the most valleys of that survey to descend.
+        samples: how many designs to try first, for each number to choose.
+        starts: the most valleys among those to descend.
     """
     box = _check_box(over)
     numbers = _check_numbers(box, eps=eps, psi_n=psi_n, psi_p=psi_p, lam=lam)

@@ -83,7 +83,7 @@ def _density(model: Model, points: Points) -> Results:
         "lam": stand_in(is_above, x - atom, 1.0),
     }
     root, problem, status = solve(pose(model, points | shifted), points["status"])
-    fits, status = follow(root, problem, _SWING[:, None] * problem.ridge[None], status)
+    fits, status = follow(root, problem, problem.ridge[None] * _SWING[:, None], status)
     before, last = -reciprocal(fits.omega[-2:]).imag
     # Off the support, Im g halves with the angle. On it, Im g has reached its limit.
     density = jnp.where(is_above & (last > 0.7 * before), last / (np.pi * psi_p), 0)

@@ -3,22 +3,28 @@
 import json
 import os
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from dsmjax.atomic import PARTIAL, replacing
-from dsmjax.study.io.provenance import differences
+
+Settings = Mapping[str, Any]
 
 _MANIFEST = "sweep.json"
 
 
 class Checkpoint:
-    def __init__(self, folder: str | os.PathLike[str], parameters: Mapping[str, Any]) -> None:
-        """Open `folder` for the sweep with these `parameters`, and refuse any other's."""
-        self._folder = Path(folder)
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        parameters: Settings,
+        differences: Callable[[Settings, Settings], list[str]],
+    ) -> None:
+        """Open `folder` for these `parameters`, and refuse it if saved ones have `differences`."""
+        self._folder, self._differences = Path(folder), differences
         text = json.dumps(parameters, indent=1)
         manifest = self._folder / _MANIFEST
         try:
@@ -38,7 +44,7 @@ class Checkpoint:
             saved = dict(json.loads(manifest.read_bytes()))
         except (TypeError, ValueError):
             raise ValueError(f"{manifest} is damaged; choose another checkpoint folder") from None
-        if changed := differences(wanted, saved):
+        if changed := self._differences(wanted, saved):
             raise ValueError(
                 f"checkpoint {self._folder} is of a sweep with another {', '.join(changed)}; "
                 "rerun that sweep, or choose another folder"
