@@ -25,6 +25,7 @@ class Status(enum.IntEnum):
     OUT_OF_RANGE = 4
     SINGULAR = 5
     SLOW_SERIES = 6
+    INCONSISTENT = 7
 
     @property
     def message(self) -> str:
@@ -43,6 +44,7 @@ _MESSAGES = {
     Status.OUT_OF_RANGE: "too far outside the supported range to be accurate in float64",
     Status.SINGULAR: "the matrix is singular to working precision; use a larger lam",
     Status.SLOW_SERIES: "the noise series is too slow; raise tolerance, or set test_samples",
+    Status.INCONSISTENT: "the model beats the exact score, so the data's exact_score is wrong",
 }
 
 

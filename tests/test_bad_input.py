@@ -54,7 +54,7 @@ CASES = [
     (sweep(t=[]), "t must be a number or a non-empty list"),
     (sweep(dj.Gaussian(), psi_D=0.3), "psi_D needs a HiddenManifold"),
     (sweep(eps=0.1), "either psi_n"),
-    (sweep(tau=1, m=2), "tau cannot be combined with m"),
+    (sweep(tau=1, psi_n=None, eps=2), "tau cannot be combined with eps"),
     (sweep(outputs=["loss"]), "outputs of this sweep must be among test"),
     (sweep(seeds=4), "seeds needs sim_d"),
     (sweep(seeds=4, sim_d=10**6), "GB of memory"),

@@ -8,10 +8,8 @@ from numpy.testing import assert_allclose
 from support import log_uniform
 
 import dsmjax as dj
-from dsmjax.numerics.solvers.newton import implicit
 from dsmjax.theory.core import conditioning, pairs, potential, root
-from dsmjax.theory.core.errors import ridge_errors
-from dsmjax.theory.core.problem import RowType
+from dsmjax.theory.core.errors import errors_by_derivatives, ridge_errors
 from dsmjax.theory.points import as_list, locate, pose, prepare
 
 COUNT = 40
@@ -27,7 +25,10 @@ CASES = {
 def problem(request):
     data, activation, more = request.param
     at = log_uniform(0, COUNT, MILD) | more
-    at["psi_p"][:10], at["psi_p"][10:20] = at["psi_n"][:10], 1.1  # Where vacancies are counted.
+    at["psi_p"][:10], at["psi_p"][10:20] = (
+        at["psi_n"][:10],
+        1.1,
+    )  # Where unused capacity is counted.
     model, numbers = prepare(data, activation, **at)
     return jax.jit(lambda: pose(model, as_list(dict, locate(model, numbers))))()
 
@@ -46,7 +47,7 @@ def test_the_equations_are_the_gradient_of_the_potential_everywhere(problem):
             (a - b) * p.psi_n / row.inverse_count for (a, b), row in zip(rows, p.rows, strict=False)
         ]
         features, spent = potential.feature_equation(fit, potential.loads(fit, p)[0], p)
-        # Counting the first row type's vacancies adds that row's equation to the last.
+        # Counting the first row type's unused rows adds that row's equation to the last.
         gap = (left - right) / fit.omega - by_logs[-1]
         return [*found, features - spent], by_logs, jnp.minimum(abs(gap), abs(gap - found[0]))
 
@@ -69,7 +70,7 @@ def test_the_pair_system_holds_at_two_ridges(problem):
         beyond, Q = pairs.pair_system(kE, Z, H, fit, other, p)
         rows = zip(kE, fit.y, other.y, p.rows, b, beyond, strict=False)
         again = [y * y2 * row.inverse_count / p.psi_n * (b + E) for _, y, y2, row, b, E in rows]
-        weak = conditioning.weak_mean_fit_errors(fit, other, p)
+        weak = conditioning.early_mean_fit_errors(fit, other, p)
         return [*kE, Z, *parts.values()], [*again, Q / p.psi_p, *map(weak.get, parts)]
 
     assert_allclose(*sides(problem), rtol=1e-10)
@@ -79,14 +80,6 @@ def test_the_errors_are_the_derivatives_of_the_penalised_loss(problem):
     @jax.jit
     def both(p):
         x = solved(p)
-
-        def loss(q, ridge):
-            tested = RowType({"signal": q, "noise": q}, None)
-            moved = p._replace(rows=(*p.rows, tested), ridge=ridge)
-            losses = pairs.penalised_loss(moved.fit(implicit(root.equations, x, moved)), moved)
-            return losses.sum(), losses
-
-        (by_q, by_ridge), L = jax.grad(loss, (0, 1), has_aux=True)(0 * p.ridge, p.ridge)
-        return ridge_errors(p.fit(x), p)[:2], (by_q, L - p.ridge * by_ridge)
+        return ridge_errors(p.fit(x), p)[:2], errors_by_derivatives(x, p)
 
     assert_allclose(*both(problem), rtol=1e-10)

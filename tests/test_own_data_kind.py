@@ -78,6 +78,22 @@ def test_it_sweeps_simulates_and_reruns(tmp_path):
     assert dj.rerun(dj.load(tmp_path / "cube.nc"), data=Hypercube()).equals(result)
 
 
+def test_an_exact_score_that_the_model_beats_is_flagged():
+    class Mistaken(Hypercube):
+        def exact_score(self, t):
+            return ExactScore.flagged(jnp.int8(0), jnp.asarray(0.99))
+
+    curve = dj.learning_curve(Mistaken(), "erf", **AT)
+    assert np.isnan(curve.score).all() and "exact_score is wrong" in curve.why()
+
+
+def test_simulations_of_different_data_are_not_extrapolated_together():
+    at = AT | {"key": 0, "seeds": 2, "psi_p": 1.0, "m": 1}
+    runs = [dj.simulate(dj.Gaussian([d, 1]), "relu", d=d, **at) for d in (2, 4, 6)]
+    with pytest.raises(ValueError, match="differ in data"):
+        dj.extrapolate(runs)
+
+
 def test_without_an_exact_score_it_is_not_given_the_gaussians():
     assert dj.learning_curve(WithoutScore(), "erf", **AT, score=False).ok.all()
     with pytest.raises(ValueError, match="WithoutScore has no exact score"):

@@ -35,6 +35,17 @@ def test_training_time():
         assert_allclose([curve.test, curve.train], expected, rtol=1e-9)
 
 
+def test_training_time_with_noise_draws():
+    rows = [row for row in references.read("combined") if row["target"] == "noise"]
+    rows = [row for row in rows if row["psi_p"] < np.inf]
+    assert any(row["m"] < np.inf and row["tau"] < np.inf for row in rows)
+    for row in rows:
+        data = dj.Gaussian([float(c) for c in row["eigenvalues"].split()])
+        at = {name: row[name] for name in ("t", "psi_n", "psi_p", "lam", "m", "tau")}
+        curve = dj.training_curve(data, row["activation"], **at)
+        assert_allclose([curve.test, curve.train], [row["test"], row["train"]], 1e-7, 1e-10)
+
+
 @pytest.mark.parametrize("name", FOLDS)
 def test_exact_score(name):
     rows = [row for row in references.read("exact_score") if row["fold"] == name]

@@ -66,6 +66,14 @@ def test_training_runs_from_zero_weights_to_the_ridge_fit_everywhere(kind, activ
     assert (early.test >= early.exact_test - 1e-12).all()
 
 
+def test_noise_draws_and_a_finite_d_end_at_the_ridge_fit():
+    at = log_uniform(3, COUNT, SUPPORTED | {"m": (1, 1e3), "d": (20, 1e4)})
+    del at["psi_D"]
+    data, at["m"][::4] = dj.Gaussian([3.0, 1.0]), 1
+    fit, end = dj.learning_curve(data, "erf", **at), dj.training_curve(data, "erf", **at, tau=1e14)
+    assert_close([end.test, end.train, end.variance], [fit.test, fit.train, fit.variance])
+
+
 def test_the_manifold_matches_its_own_spectrum_listed():
     at = filled(t=0.02, psi_n=3, psi_p=9, lam=1e-3, tau=np.geomspace(0.01, 1e4, COUNT))
     manifold = dj.HiddenManifold(np.full(COUNT, 0.3), fold="relu")

@@ -15,6 +15,11 @@ def even_size(total: int, most: int) -> int:
     return -(-total // -(-total // most))
 
 
+def dividing_size(total: int, most: int) -> int:
+    """A size near `most` that divides `total`, and so needs no padding, or else `even_size`."""
+    return next((n for n in range(most, most // 2, -1) if total % n == 0), even_size(total, most))
+
+
 def split(tree: Any, size: int) -> Any:
     """Cut the first axis into blocks of `size`, repeating the last entry to fill them."""
 

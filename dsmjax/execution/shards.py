@@ -10,9 +10,10 @@ from jax.sharding import NamedSharding, PartitionSpec
 Function = Callable[[Any, Any], Any]
 
 
-def is_placed(value: Any) -> bool:
-    """Whether the caller chose where this concrete value lives, among several devices."""
-    return getattr(value, "committed", False) and len(jax.devices()) > 1
+def is_placed(tree: Any) -> bool:
+    """Whether the caller chose where some of these concrete values live, among several devices."""
+    arrays = (x for x in jax.tree.leaves(tree) if isinstance(x, jax.Array))
+    return jax.device_count() > 1 and any(x.committed for x in arrays)
 
 
 def on_each_shard(function: Function) -> Function:

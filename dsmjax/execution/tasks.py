@@ -52,7 +52,7 @@ class Task(NamedTuple):
     def run(self) -> Results:
         """Under a transformation or on the caller's devices, or else on every core."""
         leaves, structure = jax.tree.flatten(self.points)
-        if is_traced((self.shared, leaves)) or any(map(is_placed, leaves)) or not is_on_cpu():
+        if is_traced((self.shared, leaves)) or is_placed((self.shared, leaves)) or not is_on_cpu():
             return traced.program(self.kernel)(self.shared, self.points)
         shape = np.broadcast_shapes(*(x.shape for x in leaves if x.shape))
         program = compiled.Program.of(self.kernel, structure, math.prod(shape))

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import jax
 
+from .placement import find_placement
 from .tuning import is_on_cpu
 
 T = TypeVar("T")
@@ -17,10 +18,10 @@ def on_threads(work: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
     if len(items) <= 1:
         yield from map(work, items)
         return
-    # A new thread would inherit neither the caller's choice of device nor a scoped float64.
-    chosen = jax.config.jax_default_device  # pyright: ignore[reportAttributeAccessIssue]
+    # A new thread would inherit neither the caller's choice of devices nor a scoped float64.
+    devices, first = find_placement().devices, jax.local_devices()[0]
     # Naming the first device would compile again what a single item has compiled.
-    devices = [chosen] if chosen else [None, *jax.local_devices()[1:]]
+    devices = [None if device == first else device for device in devices]
 
     @jax.enable_x64(True)
     def on_device(index: int) -> T:

@@ -12,7 +12,7 @@ from dsmjax.numerics.derivatives import value_and_sparse_jvp
 from dsmjax.numerics.tracing import recomputed
 
 from .batching import batched_as_more_points
-from .blocks import even_size, join, split
+from .blocks import dividing_size, join, split
 from .shards import on_each_shard
 from .tuning import traced_block_size
 
@@ -40,7 +40,7 @@ def _in_blocks(function: Callable[[Any], "Results"], points: Any, most: int) -> 
     shape = np.broadcast_shapes(*(x.shape for x in leaves))
     if math.prod(shape) <= most:
         return function(points)
-    rows = _dividing(shape[0], max(most // math.prod(shape[1:]), 1))
+    rows = dividing_size(shape[0], max(most // math.prod(shape[1:]), 1))
 
     def on_rows(cut: dict[int, Any]) -> "Results":
         block = [cut.get(*item) for item in enumerate(leaves)]
@@ -51,8 +51,3 @@ def _in_blocks(function: Callable[[Any], "Results"], points: Any, most: int) -> 
 
     varying = {index: x for index, x in enumerate(leaves) if len(x) == shape[0]}
     return join(jax.lax.map(on_rows, split(varying, rows)), shape[0])
-
-
-def _dividing(total: int, most: int) -> int:
-    """A block size near `most`: one that needs no padding, and so no copies, if there is one."""
-    return next((n for n in range(most, most // 2, -1) if total % n == 0), even_size(total, most))

@@ -10,7 +10,6 @@ from jaxtyping import Float
 
 from dsmjax.execution.blocks import map_batches
 from dsmjax.model.activations.standardised import Standardised
-from dsmjax.model.data.sources import LatentSource
 from dsmjax.numerics.flags import flag
 from dsmjax.numerics.tracing import is_traced
 from dsmjax.simulation.draws import Realisation
@@ -56,10 +55,10 @@ def manifold_distance(x: ArrayLike, realisation: Realisation) -> Float[Array, " 
 
     On a folded manifold the nearest point is sought by local descent, so this is an upper bound.
     """
-    source = getattr(realisation, "source", None)
-    if not isinstance(source, LatentSource):
+    if not isinstance(realisation, Realisation) or realisation.source.latent_map is None:
         raise ValueError("a distance needs the result of draw for a HiddenManifold or Gaussian")
-    return _distance(rows(x, realisation.d), source.matrix[:, : realisation.D], source.fold)
+    matrix, fold = realisation.source.latent_map
+    return _distance(rows(x, realisation.d), matrix[:, : realisation.D], fold)
 
 
 @jax.jit

@@ -33,7 +33,7 @@ from dsmjax.simulation.planning.sizes import draw_counts
 from . import archive
 from .arguments import points, rows
 from .fitting import ridge_weights
-from .reverse import Points
+from .reverse import Rows
 from .training import Batches, Weights, descend
 
 if TYPE_CHECKING:
@@ -179,7 +179,7 @@ class ScoreNetwork(eqx.Module):
         return f"ScoreNetwork({self.activation}, d={self.d}, p={self.p}, t={summarise(self.t)})"
 
 
-def _on_unit_scale(x: Points) -> Points:
+def _on_unit_scale(x: Rows) -> Rows:
     """`x`, if it suits features that have no bias and are standardised for inputs of variance 1."""
     variance, offset = x.var(0).mean(), (x.mean(0) ** 2).mean()
     if len(x) < _FEW_SAMPLES:  # Their spread tells little, and may be 0.

@@ -14,8 +14,8 @@ from dsmjax.model.schedule import signal_and_noise
 from dsmjax.numerics.streams import Stream
 
 Time = Float[Array, ""]
-Points = Float[Array, "n d"]
-Score = Callable[[Time, Points], Points]
+Rows = Float[Array, "n d"]
+Score = Callable[[Time, Rows], Rows]
 
 
 def log_sigma(t: ArrayLike) -> Array:
@@ -26,12 +26,12 @@ def time_at(log_sigma: ArrayLike) -> Array:
     return jnp.logaddexp(0, 2 * log_sigma) / 2
 
 
-def expected_signal(score: Score, t: Time, x: Points) -> Points:
+def expected_signal(score: Score, t: Time, x: Rows) -> Rows:
     """E[a·x₀ | x] = x + h·score, by Tweedie's formula."""
     return x + signal_and_noise(t)[1] * score(t, x)
 
 
-def reverse_step(score: Score, t: Time, to: Time, x: Points, noise: Stream) -> Points:
+def reverse_step(score: Score, t: Time, to: Time, x: Rows, noise: Stream) -> Rows:
     """From time `t` back to `to`, to second order in the weak sense. `noise` has a state per row.
 
     With r = (σ′/σ)², the exact step is x′ = (a′/a)·(r·x + (1 − r)·a·x₀) + √((1 − r)h′)·z, for x₀

@@ -19,7 +19,7 @@ from dsmjax.numerics.tracing import is_traced, recomputed
 
 from .arguments import finite
 from .grids import Grid, Times, grid_for_networks, grid_for_score
-from .reverse import Points, Score, expected_signal, reverse_step
+from .reverse import Rows, Score, expected_signal, reverse_step
 from .scales import PILOT_PATHS
 from .scores import NetworkScore
 
@@ -38,7 +38,7 @@ def _diffuse(x: Array, t: Array, stream: Stream) -> Array:
 
 def generate(
     score: Score, count: int, *, key: Key, times: ArrayLike | None = None, d: int | None = None
-) -> Points:
+) -> Rows:
     """Run the reverse process from N(0, I), and return `count` samples, one per row.
 
     The last step removes the remaining noise, by the score at the last time.
@@ -71,7 +71,7 @@ def generate(
 def _freeze(score: Score, count: int, d: int) -> Score:
     """The score as it is now, for `count` rows."""
 
-    def checked(t: Array, x: Points) -> Points:
+    def checked(t: Array, x: Rows) -> Rows:
         if jnp.shape(value := score(t, x)) != x.shape:
             raise ValueError(f"the score must have x's shape {x.shape}, got {jnp.shape(value)}")
         return value
@@ -96,15 +96,15 @@ def _decreasing(times: ArrayLike) -> Times:
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
-def _generate(score: Score, count: int, d: int, stream: Stream, grid: Grid) -> Points:
+def _generate(score: Score, count: int, d: int, stream: Stream, grid: Grid) -> Rows:
     times = grid.times
 
-    def run(paths: Stream) -> Points:
-        def step(x: Points, i: Array) -> Points:
+    def run(paths: Stream) -> Rows:
+        def step(x: Rows, i: Array) -> Rows:
             return reverse_step(score, times[i], times[i + 1], x, paths.child(i + 1))
 
         @recomputed
-        def unless_repeated(x: Points, i: Array) -> tuple[Points, None]:
+        def unless_repeated(x: Rows, i: Array) -> tuple[Rows, None]:
             return jax.lax.cond(times[i] == times[i + 1], lambda x, _: x, step, x, i), None
 
         x, _ = jax.lax.scan(unless_repeated, paths.child(0).normal(d), jnp.arange(len(times) - 1))

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float
 from dsmjax.model.schedule import amplitudes
 from dsmjax.numerics.streams import Stream
 
-from .reverse import Points, Score, Time, expected_signal, log_sigma, reverse_step, time_at
+from .reverse import Rows, Score, Time, expected_signal, log_sigma, reverse_step, time_at
 
 PILOT_PATHS = 32
 _NEGLIGIBLE = 0.01  # For a vector that is of order 1 in each direction where it matters.
@@ -25,7 +25,7 @@ def _pilot_noise(index: int | Array) -> Stream:
     return Stream(np.uint64(0)).child(index).child(jnp.arange(PILOT_PATHS))
 
 
-def _length(vectors: Points) -> Float[Array, ""]:
+def _length(vectors: Rows) -> Float[Array, ""]:
     return jnp.sqrt((vectors**2).sum(1).mean())
 
 
@@ -81,7 +81,7 @@ def run_pilot(score: Score, d: int, start: Time) -> Pilot:
     times = time_at(log_sigma(start) - _STEP * jnp.arange(_STEPS + 1))
     direction = _pilot_noise(-2).normal(d)
 
-    def step(state: tuple[Array, Points, Points, Pilot]) -> tuple[Array, Points, Points, Pilot]:
+    def step(state: tuple[Array, Rows, Rows, Pilot]) -> tuple[Array, Rows, Rows, Pilot]:
         i, x, previous, pilot = state
         t, (a, root_h) = times[i], amplitudes(times[i])
         signal = expected_signal(score, t, x)
@@ -93,7 +93,7 @@ def run_pilot(score: Score, d: int, start: Time) -> Pilot:
         pilot = jax.tree.map(lambda column, value: column.at[i].set(value), pilot, seen)
         return i + 1, reverse_step(score, t, times[i + 1], x, _pilot_noise(i)), slope, pilot
 
-    def goes_on(state: tuple[Array, Points, Points, Pilot]) -> Array:
+    def goes_on(state: tuple[Array, Rows, Rows, Pilot]) -> Array:
         i, *_, pilot = state
         return (i == 0) | ((i < _STEPS) & pilot.is_sound[i - 1])
 

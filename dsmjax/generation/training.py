@@ -13,7 +13,7 @@ from dsmjax.numerics.frozen import freeze
 from dsmjax.numerics.streams import Stream
 from dsmjax.numerics.tracing import is_traced
 
-from .reverse import Points
+from .reverse import Rows
 
 if TYPE_CHECKING:
     import optax
@@ -24,19 +24,19 @@ Weights = Float[Array, "d p"]
 class Batches(NamedTuple):
     """Samples in a shuffled order, each with its `draws` of noise in turn, or fresh noise if 0."""
 
-    x: Points
+    x: Rows
     noise: Stream
     size: int
     draws: int
 
-    def starting_at(self, visits: Array, order: Int[Array, " n"]) -> tuple[Points, Points]:
+    def starting_at(self, visits: Array, order: Int[Array, " n"]) -> tuple[Rows, Rows]:
         visit, place = jnp.divmod(visits + jnp.arange(self.size), len(self.x))
         sample, draw = order[place], visit % self.draws if self.draws else visit
         return self.x[sample], self.noise.child(sample).paired(draw).normal(self.x.shape[1])
 
 
 def descend(
-    loss: Callable[[Weights, Points, Points], Array],
+    loss: Callable[[Weights, Rows, Rows], Array],
     A: Weights,
     optimiser: "optax.GradientTransformation",
     batches: Batches,

@@ -64,6 +64,11 @@ RANGES = {
 _BYTES_PER_POINT = 120  # Of the inputs, once they are broadcast, and the results.
 
 
+def allowed_range(name: str) -> Range:
+    """The ratios of a user's own kind of data are not listed, and need only be finite."""
+    return RANGES.get(name, _FINITE)
+
+
 def require_float64() -> None:
     if jax.dtypes.canonicalize_dtype(np.float64) != np.float64:
         raise RuntimeError(
@@ -74,7 +79,7 @@ def require_float64() -> None:
 
 def checked(name: str, value: Any) -> Any:
     """`value` as a float64 array. If it is concrete, it must lie in `RANGES[name]`."""
-    allowed = RANGES[name]
+    allowed = allowed_range(name)
     if isinstance(value, float) and allowed.holds(value):
         return np.float64(value)
     if is_traced(value):
@@ -90,7 +95,11 @@ def checked(name: str, value: Any) -> Any:
         index = np.unravel_index(np.argmin(good), numbers.shape)
         where = f" at index {', '.join(map(str, index))}" if index else ""
         raise ValueError(f"{name} must be in {allowed}, got {numbers[index].item()!r}{where}")
-    return jnp.asarray(value, float) if name != "x" and is_placed(value) else numbers[()]
+    return (
+        jnp.asarray(value, float)
+        if isinstance(value, Array) and name != "x" and is_placed(value)
+        else numbers[()]
+    )
 
 
 def check(**arguments: Any) -> dict[str, Any]:
@@ -127,7 +136,7 @@ def sanitise(arrays: Mapping[str, Any]) -> tuple[dict[str, Array], Array]:
     """
     rank = max(map(jnp.ndim, arrays.values()))
     arrays = {name: with_rank(array, rank) for name, array in arrays.items()}
-    good = {name: RANGES[name].holds(array) for name, array in arrays.items()}
+    good = {name: allowed_range(name).holds(array) for name, array in arrays.items()}
     safe = {name: stand_in(good[name], array, 1.0) for name, array in arrays.items()}
     return safe, functools.reduce(operator.and_, good.values())
 

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 # A context that computes at once even inside a caller's `jit`, so that results can be kept.
-immediately = jax.core.eval_context  # pyright: ignore[reportAttributeAccessIssue]
+immediately = getattr(jax.core, "eval_context", jax.ensure_compile_time_eval)  # pyright: ignore
 
 recomputed = jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
 

@@ -11,7 +11,7 @@ from jax import Array
 from dsmjax.execution.memory import require_memory
 from dsmjax.model.checks import check, whole_number
 from dsmjax.model.data.base import AbstractData, Population, check_data
-from dsmjax.model.data.sources import AbstractSource, LatentSource
+from dsmjax.model.data.sources import AbstractSource
 from dsmjax.numerics.flags import flag
 from dsmjax.numerics.linalg.triangles import mirror
 from dsmjax.numerics.streams import Key, Stream, as_stream
@@ -101,7 +101,7 @@ def draw(
     data = check_data(data)
     d, D = data.dimension(d), None
     require_memory(24.0 * d**2, f"data with d = {d:,}")
-    if ratios := check(**data.ratios):
+    if "psi_D" in (ratios := check(**data.ratios)):
         if ratios["psi_D"].ndim:
             raise ValueError(f"psi_D must be one number here, got shape {ratios['psi_D'].shape}")
         D = int(count_of("D", ratios["psi_D"], d))
@@ -129,10 +129,10 @@ def _samples(source: AbstractSource, indices: Array) -> Array:
 
 @jax.jit
 def _covariance(source: AbstractSource) -> Array:
-    if not isinstance(source, LatentSource) or source.fold is None:
+    matrix, fold = source.latent_map or (None, None)
+    if matrix is None or fold is None:
         return source.covariance
     # The coordinates of x are features of the Gaussian ξ, with the fold as their activation.
-    matrix, fold = source.matrix, source.fold
     moments, _ = gaussian_moments(matrix, jnp.eye(len(matrix)), jnp.ones(()), fold, TOLERANCE)
     mean = expand(fold, jnp.zeros(1), jnp.linalg.norm(matrix, axis=1), 1).mean
     return mirror(moments.U) - jnp.outer(mean, mean)

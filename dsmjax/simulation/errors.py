@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
+from dsmjax.model.data.exact import score_error
 from dsmjax.model.data.sources import AbstractSource
 from dsmjax.model.schedule import signal_and_noise
 from dsmjax.numerics.flags import not_negative
@@ -14,7 +15,7 @@ from dsmjax.results import Status, first_failure, unless
 from dsmjax.simulation.moments.empirical import Moments
 from dsmjax.simulation.moments.series import MARGIN
 
-from .ridge import Fit, by_cholesky, by_eigenvectors
+from .ridge import FitErrors, by_cholesky, by_eigenvectors
 from .trial import Trial, TrialSpec
 
 ByName = dict[str, Float[Array, "ridges sizes"]]
@@ -37,23 +38,29 @@ def measure_errors(
     else:
         fit = by_cholesky(train, test, spec.sizes, experiment.lam)
     errors = {"test": fit.test.astype(float), "train": not_negative(fit.train.astype(float))}
-    excess = errors["test"]
+    excess, is_resolved = errors["test"], True
     if source.has_linear_score:
         a2, h = signal_and_noise(experiment.t)
         signal = a2 * _eigenvalues(source)
-        excess -= (signal / (signal + h)).mean()
-        errors["score"] = excess / h
+        errors["score"] = score_error(errors["test"], (signal / (signal + h)).mean(), h)
+        excess = h * errors["score"]
+        is_resolved = jnp.abs(excess) > _SMALLEST_EXCESS * errors["test"]
     # A size fails if any of its features does.
     of_features = jax.lax.cummax(first_failure(train_status, test_status))
     return errors, first_failure(
         of_features[np.array(spec.sizes) - 1][None],
+        unless(is_resolved, Status.OUT_OF_RANGE),
         unless(fit.is_regular & _survives_float32(spec, train, test, fit, excess), Status.SINGULAR),
         unless(jnp.isfinite(fit.test), Status.OUT_OF_RANGE),
     )
 
 
 def _survives_float32(
-    spec: TrialSpec, train: Moments, test: Moments, fit: Fit, excess: Float[Array, "ridges sizes"]
+    spec: TrialSpec,
+    train: Moments,
+    test: Moments,
+    fit: FitErrors,
+    excess: Float[Array, "ridges sizes"],
 ) -> Bool[Array, "ridges sizes"] | bool:
     """Whether the errors can be trusted, if some terms were in float32. `excess` is test − E*."""
     if spec.terms.noise_dtype == np.float64:

@@ -19,7 +19,7 @@ from dsmjax.model.data.sources import AbstractSource
 from dsmjax.numerics.flags import stand_in
 from dsmjax.results import Status, first_failure, unless
 from dsmjax.simulation.moments.smoothing import Smoother
-from dsmjax.simulation.planning.plan import Job
+from dsmjax.simulation.planning.plan import TrialSet
 from dsmjax.simulation.planning.request import Request, TrialInputs
 
 from .draws import seed_streams
@@ -66,7 +66,7 @@ def run_one_point(measure: Measure, request: Request) -> Measured:
     return jax.tree.map(lambda x: x[0], results), status.ravel()
 
 
-def _run_in_parts(measure: Measure, request: Request, job: Job) -> Iterator[Measured]:
+def _run_in_parts(measure: Measure, request: Request, job: TrialSet) -> Iterator[Measured]:
     """Each experiment in turn, a few seeds at a time."""
     seeds, placement, devices = request.seeds, request.placement, len(request.placement.devices)
     most = job.batch_size * max(int(_MOST_OPERATIONS / job.operations / job.batch_size), 1)

@@ -32,7 +32,7 @@ _TIERS = 4
 MOST_EIGENVECTORS = 32_766  # LAPACK counts its workspace of 2p² numbers in 32 bits.
 
 
-class Fit(NamedTuple):
+class FitErrors(NamedTuple):
     test: Float[Array, "ridges sizes"]
     train: Float[Array, "ridges sizes"]
     is_regular: Bool[Array, "ridges sizes"]
@@ -40,21 +40,21 @@ class Fit(NamedTuple):
     inverse_norm: Float[Array, "ridges sizes"]  # The Frobenius norm of (U + λ)⁻¹, roughly.
 
 
-def by_cholesky(train: Moments, test: Moments, sizes: tuple[int, ...], lams: Array) -> Fit:
+def by_cholesky(train: Moments, test: Moments, sizes: tuple[int, ...], lams: Array) -> FitErrors:
     """One factorisation per λ serves every size."""
     d = train.V.shape[1]
 
-    def at_ridge(lam: Array) -> Fit:
+    def at_ridge(lam: Array) -> FitErrors:
         factor, factored, forward = factorise(train, lam, sizes)
 
-        def at_size(size: Array) -> Fit:
+        def at_size(size: Array) -> FitErrors:
             Y = leading_rows(forward, size)
             B, inverse_norm = back_substitute(factor, Y, size)
             # At the optimum, BᵀUB = BᵀV − λBᵀB and BᵀV = YᵀY.
             power = (B**2).sum() / d
             loss = train.noise_power - ((Y[:, :d] ** 2).sum() / d + lam * power)
             regular = (size <= factored) & is_regular(train.U, size, inverse_norm)
-            return Fit(test.loss(B, size), loss, regular, power, inverse_norm)
+            return FitErrors(test.loss(B, size), loss, regular, power, inverse_norm)
 
         return map_batches(at_size, np.array(sizes), 1)
 
@@ -83,11 +83,11 @@ def is_regular(U: Lower, size: Size, inverse_norm: Array) -> Array:
 
 def by_eigenvectors(
     train: Moments, test: Moments, sizes: tuple[int, ...], lams: Array, taus: Array
-) -> Fit:
+) -> FitErrors:
     """One decomposition per size serves every pair of λ and τ."""
     d = train.V.shape[1]
 
-    def at_size(padded: int, size: Array) -> Fit:
+    def at_size(padded: int, size: Array) -> FitErrors:
         (U, V, *_), (test_U, test_V, *_) = train.leading(padded), test.leading(padded)
         # The filler's eigenvalues are distinct, for derivatives, and negative, so they come first.
         filler = -jax.lax.stop_gradient(U[0, 0]) * np.linspace(1, 2, padded)
@@ -97,10 +97,10 @@ def by_eigenvectors(
         rows = vectors.T.astype(test_U.dtype)
         couplings = inner(inner(rows, mirror(test_U)), rows) * inner(Y, Y)
 
-        def at_ridge(ridge: tuple[Array, Array]) -> Fit:
+        def at_ridge(ridge: tuple[Array, Array]) -> FitErrors:
             gains = jnp.where(jnp.arange(padded) < padded - size, 0, _flow_gains(values, *ridge))
             inverse_norm = jnp.linalg.norm(jax.lax.stop_gradient(gains))
-            return Fit(
+            return FitErrors(
                 test.noise_power + gains @ (couplings @ gains - 2 * overlaps) / d,
                 train.noise_power + (gains * (values * gains - 2)) @ (Y**2).sum(1) / d,
                 is_regular(U, size, inverse_norm),

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from dsmjax.model.data.base import AbstractData
 from dsmjax.numerics.flags import flag
 from dsmjax.numerics.statistics import standard_error
 from dsmjax.numerics.streams import Key
+from dsmjax.numerics.tracing import is_traced
 from dsmjax.results import AbstractResult
 from dsmjax.simulation.moments.series import TOLERANCE
 from dsmjax.simulation.planning.request import make_request
@@ -130,9 +132,9 @@ def simulate(
     options |= {"batch_size": batch_size, "may_round": True}
     request = make_request(data, activation, d=d, key=key, seeds=seeds, **options, **numbers)
     errors, status = _assemble(run_jobs(measure_errors, request, progress), request.positions)
-    sizes, fold = request.sizes, getattr(data, "fold", None)
+    sizes = request.sizes
     setting = check(t=t, lam=lam, m=m, tau=math.inf if tau is None else tau)
-    setting |= {"activation": request.inputs.activation.hermite, "fold": fold and fold.hermite}
+    setting |= {"activation": request.inputs.activation.hermite, "data": _fingerprint(data)}
     return Simulation(
         test=errors["test"],
         train=errors["train"],
@@ -145,6 +147,14 @@ def simulate(
         _setting=setting,
         _seed_axis=-status.ndim,
     )
+
+
+def _fingerprint(data: AbstractData) -> np.float64 | None:
+    """A number that differs between different data, their ratios aside. None if they are traced."""
+    if is_traced(data):
+        return None
+    described = {name: np.ravel(x).tolist() for name, x in data.description().items()}
+    return np.float64(zlib.crc32(repr(described).encode()))
 
 
 def check_simulation(data: AbstractData, activation: NonlinearityLike, **arguments: Any) -> Sizes:

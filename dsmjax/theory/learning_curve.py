@@ -14,9 +14,9 @@ from dsmjax.numerics.flags import flag
 from dsmjax.numerics.solvers.newton import Unknowns
 from dsmjax.results import AbstractResult, Status, first_failure, unless
 
-from .core.errors import Errors, ridge_errors
+from .core.errors import CoreErrors, ridge_errors
 from .core.root import solve
-from .points import SMALLEST_RIDGE, Model, Points, as_list, pointwise, pose, prepare
+from .points import SMALLEST_RIDGE, Model, Points, as_list, point_kernel, pose, prepare
 from .scores import flagged, run_with_scores, with_scores
 
 
@@ -76,13 +76,13 @@ def curve_task(data: AbstractData, activation: NonlinearityLike, **given: Any) -
     return Task(PointKernel(_curve, model.cost), model, numbers)
 
 
-@pointwise
+@point_kernel
 def _curve(model: Model, points: Points) -> Results:
     errors, _, status = _errors(model, points)
     return flagged(with_scores(errors, model, points), status)
 
 
-def _errors(model: Model, points: Points) -> tuple[Errors, Unknowns, Array]:
+def _errors(model: Model, points: Points) -> tuple[CoreErrors, Unknowns, Array]:
     root, problem, status = solve(pose(model, points), points["status"])
     errors = ridge_errors(problem.fit(root), problem)
     # At a pole, the ridge that stands in for λ = 0 would decide the answer.

@@ -22,7 +22,7 @@ from dsmjax.numerics.tracing import is_traced
 from dsmjax.results import Status, first_failure, unless
 
 from .core.averages import Polynomial
-from .core.finite_size import NODES, modes_of_degree, without_degree
+from .core.finite_size import NODES_BY_DEGREE, modes_of_degree, without_degree
 from .core.problem import Modes, Problem, Target, row_types
 
 Numbers = dict[str, Any]  # A call's checked numbers, which broadcast.
@@ -59,7 +59,15 @@ class Model(NamedTuple):
     def cost(self) -> int:
         """How many numbers one point needs in its widest array."""
         size = self.spectrum.cost
-        return max([size, *(min(2 * size, NODES[k]) * NODES[k] ** (k - 1) for k in self.degrees)])
+        return max(
+            [
+                size,
+                *(
+                    min(2 * size, NODES_BY_DEGREE[k]) * NODES_BY_DEGREE[k] ** (k - 1)
+                    for k in self.degrees
+                ),
+            ]
+        )
 
 
 def prepare(
@@ -74,7 +82,9 @@ def prepare(
     degrees, d = [], numbers.get("d")
     if d is not None:
         numbers["d"] = _possible_dimension(data, numbers)
-        degrees = [k for k in NODES if is_traced(kernel) or kernel.powers[k] > NEGLIGIBLE_POWER]
+        degrees = [
+            k for k in NODES_BY_DEGREE if is_traced(kernel) or kernel.powers[k] > NEGLIGIBLE_POWER
+        ]
     spectrum = data.spectrum.at(dict.fromkeys(data.ratios))  # The ratios are among the numbers.
     one_d = d if d is not None and d.ndim == 0 else None
     return Model(spectrum, kernel, data.status, dict.fromkeys(degrees), one_d), numbers
@@ -132,7 +142,7 @@ def as_list(function: Callable[[Points], Any], points: Points) -> Any:
     return jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), results)
 
 
-def pointwise(function: Callable[[Model, Points], Any]) -> Callable[[Model, Numbers], Any]:
+def point_kernel(function: Callable[[Model, Points], Any]) -> Callable[[Model, Numbers], Any]:
     """Make a kernel for a `Task` from a function of 1-D points."""
 
     @functools.wraps(function)

@@ -13,12 +13,13 @@ from dsmjax.model.data.exact import gaussian_exact_test, score_error
 from dsmjax.model.schedule import signal_and_noise
 from dsmjax.numerics.flags import flag, not_negative, stand_in
 from dsmjax.numerics.tracing import is_traced
-from dsmjax.results import first_failure
+from dsmjax.results import Status, first_failure, unless
 
-from .core.errors import Errors
+from .core.errors import CoreErrors
 from .points import Model, Points, as_list, spectrum_at
 
 SCORES = ("score", "exact_test", "bias", "variance")
+_EXACT_TOLERANCE = 1e-6  # An exact score that needs quadrature is this accurate at least.
 _MOST_TIMES = 10_000  # At which a plain call solves for an exact score that is not linear.
 
 
@@ -27,8 +28,11 @@ def linear_exact_test(model: Model, points: Points) -> Array:
     return as_list(lambda x: gaussian_exact_test(spectrum_at(model, x), x["a2"], x["h"]), points)
 
 
-def with_scores(errors: Errors, model: Model, points: Points) -> Results:
-    """The errors, and `SCORES` for a linear exact score. The bias is that of the mean fit."""
+def with_scores(errors: CoreErrors, model: Model, points: Points) -> Results:
+    """The errors, and `SCORES` for a linear exact score:
+
+    score = (test − E*)/h        bias = (Σ_r b_r − E*)/h        variance = (test − Σ_r b_r)/h
+    """
     (test, train, fluctuation), h = errors, points["h"]
     exact_test = linear_exact_test(model, points)
     score, bias = (not_negative(score_error(x, exact_test, h)) for x in (test, test - fluctuation))
@@ -64,7 +68,8 @@ def with_exact_test(
 ) -> Results:
     """The score error for a given E*. Where only E* has failed, `test` is still right."""
     exact_test, exact_status, t = jnp.broadcast_arrays(exact_test, exact_status, t, test)[:3]
-    status = first_failure(status, exact_status)
+    is_possible = ~(test < exact_test - _EXACT_TOLERANCE)
+    status = first_failure(status, exact_status, unless(is_possible, Status.INCONSISTENT))
     test, exact_test, t = (stand_in(status == 0, x, 1.0) for x in (test, exact_test, t))
     score = not_negative(score_error(test, exact_test, signal_and_noise(t)[1]))
     return flagged({"exact_test": exact_test, "score": score}, status)

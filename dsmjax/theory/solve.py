@@ -17,7 +17,7 @@ from . import paper
 from .core import root as core
 from .core.averages import total
 from .core.problem import Problem
-from .points import Model, Points, pointwise, pose, prepare
+from .points import Model, Points, point_kernel, pose, prepare
 
 
 class Solution(AbstractResult):
@@ -63,7 +63,7 @@ def solve(
     return Solution.of({"residual": None, "parameters": parameters} | values)
 
 
-@pointwise
+@point_kernel
 def _solve(model: Model, points: Points) -> dict[str, Array]:
     root, problem, status = core.solve(pose(model, points), points["status"])
     psi_D, nu2 = problem.spectrum.manifold or (1.0, 1.0)

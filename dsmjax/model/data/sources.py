@@ -36,6 +36,11 @@ class AbstractSource(eqx.Module):
         """That of the Gaussian data which the theory puts in place of these."""
         return self.covariance
 
+    @property
+    def latent_map(self) -> tuple[Array, Standardised | None] | None:
+        """The matrix and the fold, if x = fold(matrix·ξ) for a standard normal ξ."""
+        return None
+
 
 class LatentSource(AbstractSource):
     """x = fold(matrix·ξ), with ξ standard normal. No fold means Gaussian data."""
@@ -55,6 +60,10 @@ class LatentSource(AbstractSource):
     @property
     def has_linear_score(self) -> bool:
         return self.fold is None
+
+    @property
+    def latent_map(self) -> tuple[Array, Standardised | None]:
+        return self.matrix, self.fold
 
     @property
     def equivalent_covariance(self) -> Array:

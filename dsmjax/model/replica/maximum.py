@@ -22,7 +22,7 @@ from dsmjax.results import Status, first_failure, unless
 
 from .fold import Fold, make_profile
 from .forward_mode import pointwise
-from .table import OverlapTable, Panel, tabulate
+from .table import OverlapTable, Panel, overlap_table
 
 # A point is flagged if its estimated error exceeds one of these. The overlap is allowed more,
 # because at a continuous transition its error is the square root of the table's.
@@ -112,7 +112,7 @@ def _solve(columns: tuple[Array, ...], fold: Fold) -> Array:
 @jax.jit
 def _at_time(fold: Fold, t: Scalar, least_psi_D: Scalar) -> _Time:
     profile = make_profile(fold, jnp.exp(-t) / jnp.sqrt(signal_and_noise(t)[1]))
-    return _scanned(t, tabulate(profile, least_psi_D), profile.is_affordable)
+    return _scanned(t, overlap_table(profile, least_psi_D), profile.is_affordable)
 
 
 @jax.jit

@@ -78,7 +78,7 @@ class _Tabulation(NamedTuple):
     tries: Scalar
 
 
-def tabulate(profile: Profile, psi_D: Scalar) -> OverlapTable:
+def overlap_table(profile: Profile, psi_D: Scalar) -> OverlapTable:
     """Add panels until the table holds every maximum of f for ratios from `psi_D` up.
 
     It stops short if it cannot. The panels do not depend on `psi_D`, only their number does.

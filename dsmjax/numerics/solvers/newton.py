@@ -65,8 +65,10 @@ def _newton_step(residual: Callable[[Unknowns], list[Array]], x: Unknowns) -> tu
     for i, row in enumerate(matrix):
         row[i] += 10 * _ROUNDING  # On a plateau, rounding must not pick the way.
     (*step, last), inverse_pivot = _solve(matrix, [-value for value in values])
-    blur = jnp.abs(_ROUNDING * inverse_pivot)
-    step = in_one_pass([*step, jnp.where(jnp.abs(last) < blur - _TOLERANCE, blur, last)])
+    uncertainty = jnp.abs(_ROUNDING * inverse_pivot)
+    step = in_one_pass(
+        [*step, jnp.where(jnp.abs(last) < uncertainty - _TOLERANCE, uncertainty, last)]
+    )
     return step, functools.reduce(jnp.maximum, map(jnp.abs, step))
 
 

@@ -14,7 +14,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 
-from dsmjax.execution.blocks import map_blocks, sum_chunks
+from dsmjax.execution.blocks import dividing_size, map_blocks, sum_chunks
 from dsmjax.model.activations.standardised import Standardised
 from dsmjax.model.schedule import add_noise
 from dsmjax.numerics.linalg.triangles import (
@@ -69,7 +69,7 @@ def chunk_size(p: int, capacity: int) -> int:
 def block_size(p: int, samples: int, capacity: int) -> int:
     """How many features to expand at once, so that the intermediate arrays stay in the cache."""
     most = min(p, max(16, 2**19 // (samples * (capacity + 2))))
-    return next((size for size in range(most, most // 2, -1) if p % size == 0), most)
+    return dividing_size(p, most)
 
 
 def averaged_moments(

@@ -1,7 +1,7 @@
 """Group the points of a call so that each matrix is formed and factorised once.
 
 Points that differ only in p, λ and τ make one `Experiment`. Experiments that can share compiled
-code make one `Job`.
+code make one `TrialSet`.
 """
 
 import collections
@@ -38,7 +38,7 @@ class RunOptions(NamedTuple):
     batch_size: int | None = None
 
 
-class Job(NamedTuple):
+class TrialSet(NamedTuple):
     spec: TrialSpec
     experiments: Experiment  # Stacked along a first axis.
     batch_size: int
@@ -51,7 +51,7 @@ def make_jobs(
     numbers: Mapping[str, Any],
     seeds: int,
     options: RunOptions,
-) -> tuple[list[Job], Int[np.ndarray, "*points"]]:
+) -> tuple[list[TrialSet], Int[np.ndarray, "*points"]]:
     """The jobs, and where each point lies in their results. Raises if they cannot fit in memory."""
     (times, time), (lams, lam), (taus, tau) = (
         _distinct(numbers[name], sizes.n.shape) for name in ("t", "lam", "tau")
@@ -102,7 +102,7 @@ def make_jobs(
         series = cut.order[t], cut.converged[t]
         experiments = Experiment(times[t], D, n, m, *series, lams[lam], taus[tau])
         at_once = batch_size(spec, seeds, options.batch_size, options.placement, options.is_traced)
-        jobs.append(Job(spec, experiments, at_once, _operations(spec, ridges)))
+        jobs.append(TrialSet(spec, experiments, at_once, _operations(spec, ridges)))
     require_memory(64.0 * seeds * start, f"a result of {seeds:,} seeds × {start:,} points")
     return jobs, positions.reshape(sizes.n.shape)
 

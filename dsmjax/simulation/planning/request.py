@@ -16,7 +16,7 @@ from dsmjax.numerics.streams import Key, Stream, as_stream
 from dsmjax.numerics.tracing import is_traced
 from dsmjax.simulation.moments.series import TOLERANCE, check_tolerance
 
-from .plan import Job, RunOptions, make_jobs
+from .plan import RunOptions, TrialSet, make_jobs
 from .sizes import Seeds, Sizes, checked_population, find_sizes, seed_indices
 
 
@@ -32,7 +32,7 @@ class Request(NamedTuple):
     inputs: TrialInputs
     sizes: Sizes
     seeds: Int[np.ndarray, " seeds"]
-    jobs: list[Job]
+    jobs: list[TrialSet]
     positions: Int[np.ndarray, "*points"]  # In the jobs' results, laid end to end.
     placement: Placement
     is_traced: bool

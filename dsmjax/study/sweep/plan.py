@@ -161,8 +161,8 @@ def _coordinates(data: AbstractData, numbers: Mapping[str, Any]) -> dict[str, np
             coords[name] = axis
     if ("psi_n" in coords) == ("eps" in coords):
         raise ValueError("give either psi_n, for the errors, or eps, for the psi_n that reaches it")
-    if "tau" in coords and (other := next((n for n in ("m", "d", "eps") if n in coords), None)):
-        raise ValueError(f"tau cannot be combined with {other}: that theory was not derived")
+    if "tau" in coords and "eps" in coords:
+        raise ValueError("tau cannot be combined with eps: sample complexity is of the ridge fit")
     return coords
 
 
@@ -194,9 +194,10 @@ def _simulation(
         raise ValueError("seeds needs psi_n: the sample complexity is not simulated")
     if sim_d is None and len(axes.get("d", ())) == 1:
         sim_d = axes["d"][0]
-    sim_d = sim_d if sim_d is not None else getattr(data, "d", None)
     if sim_d is None:
-        raise ValueError("seeds needs sim_d, the dimension at which to simulate")
+        sim_d, most = data.dimension_range(axes)
+        if np.any(sim_d != most):
+            raise ValueError("seeds needs sim_d, the dimension at which to simulate")
     seeds, sim_d = whole_number("seeds", seeds), whole_number("sim_d", sim_d)
     grid: dict[str, Any] = outer_product({name: x for name, x in axes.items() if name != "d"})
     at = data.with_ratios({name: grid.pop(name) for name in data.ratios})

@@ -13,17 +13,17 @@ from .pairs import Overlaps, covariance, residuals
 from .problem import Fit, Parts, Problem
 
 
-def feature_equation_by_vacancy(
+def feature_equation_near_capacity(
     fit: Fit, load: list[Values], G: Values, p: Problem
 ) -> tuple[Values, Values]:
     """`feature_equation` times ω, which keeps its derivatives regular where ω vanishes with λ.
 
     It counts how the ψp features are spent. The first row type can take at most ψn of them, and
-    linear features at most 1. Near such a capacity the sum is flat, so count what is left vacant.
+    linear features at most 1. Near such a capacity the sum is flat, so count what is left unused.
     """
     on_samples, *on_others = (y * load_r for y, load_r in zip(fit.y, load, strict=True))
     has_samples_full = _is_near(p.psi_p, p.psi_n)
-    capacity, vacant = jnp.where(has_samples_full, p.psi_n, 0), fit.y[0]
+    capacity, unused = jnp.where(has_samples_full, p.psi_n, 0), fit.y[0]
     spent = jnp.where(has_samples_full, 0.0, 1.0) * on_samples + total(on_others)
     if len(p.modes) == 1:
         has_modes_full = _is_near(p.psi_p, 1.0) & (total(p.white.values()) == 0)
@@ -31,10 +31,10 @@ def feature_equation_by_vacancy(
             jnp.where(has_modes_full, 1, capacity),
             jnp.where(has_modes_full, 0, spent),
         )
-        vacant = jnp.where(has_modes_full, fit.omega * G, vacant)
+        unused = jnp.where(has_modes_full, fit.omega * G, unused)
     excess = p.psi_p - capacity
     surplus = jnp.where(excess > 0, excess, 0)
-    left, right = capacity * vacant + surplus, spent + (surplus - excess)
+    left, right = capacity * unused + surplus, spent + (surplus - excess)
     return fit.omega * left, fit.omega * right + p.ridge
 
 
@@ -42,7 +42,7 @@ def _is_near(psi_p: Values, capacity: Values | float) -> Values:
     return (capacity < 1.5 * psi_p) & (psi_p < 1.5 * capacity)
 
 
-def weak_mean_fit_errors(fit: Fit, other: Fit, p: Problem) -> Parts:
+def early_mean_fit_errors(fit: Fit, other: Fit, p: Problem) -> Parts:
     """`mean_fit_errors`, as Y less what is learnt, which keeps its slope as training starts."""
     gains, inputs, mu2 = p.target
     inverse, other_inverse = (p.inverse_G(x, p.modes[0]) for x in (fit, other))

@@ -15,14 +15,14 @@ from .averages import Polynomial
 from .problem import Modes, Parts
 
 # Nodes per eigenvalue, which bound the cost however long the spectrum is.
-NODES = {2: 48, 3: 24}
+NODES_BY_DEGREE = {2: 48, 3: 24}
 
 
 def modes_of_degree(
     degree: int, power: Values, spectrum: Spectrum, a2: Values, h: Values, d: Values
 ) -> Modes:
     """Degree 2 or 3, of Hermite `power` μ_k². Its last eigenvalue is c, and the rest are listed."""
-    values, weights = spectrum.nodes(NODES[degree])
+    values, weights = spectrum.nodes(NODES_BY_DEGREE[degree])
     a2, h = a2[None], h[None]
     signal = a2 * values
     noise = jnp.broadcast_to(h, signal.shape)
@@ -36,7 +36,7 @@ def modes_of_degree(
         "signal": Polynomial({1: a2 * signal}),
         "noise": Polynomial({1: a2 * noise, 0: h * (signal + noise)}),
     }
-    return Modes(spectrum.condensed(NODES[degree]), variance, count * weights)
+    return Modes(spectrum.condensed(NODES_BY_DEGREE[degree]), variance, count * weights)
 
 
 def without_degree(white: Parts, degree: int, power: Values, a2: Values, h: Values) -> Parts:

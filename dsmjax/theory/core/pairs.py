@@ -31,11 +31,7 @@ def covariance(fit: Fit, p: Problem) -> Polynomial:
 
 
 def penalised_loss(fit: Fit, p: Problem) -> Values:
-    """L = Σ_r y_r·Y_r − Σ′ u·G·u
-
-    Then train = L − λ·∂L/∂λ. If a row type with infinitely many rows holds a share q of every
-    part, test = ∂L/∂q. The pair system gives both without a derivative.
-    """
+    """L = Σ_r y_r·Y_r − Σ′ u·G·u"""
     gains, inputs, mu2 = p.target
     Y = p.weigh(fit, {name: gain**2 * inputs[name] for name, gain in gains.items()})
     u = covariance(fit, p)
@@ -48,7 +44,7 @@ def residuals(fit: Fit, p: Problem) -> Parts:
     gains, variance = p.target.gains, p.modes[0].variance
     return {
         name: gain * fit.omega
-        + total(p.weight(fit, n) * (gain - gains[n]) * variance[n] for n in gains if n != name)
+        + total(p.total_share(fit, n) * (gain - gains[n]) * variance[n] for n in gains if n != name)
         for name, gain in gains.items()
     }
 
@@ -81,7 +77,10 @@ def pair_system(
     E_r = b_r + Σ′ A_r·G·(X + Z)·G′ + W_r·Z/(ω·ω′)               k_r = y_r·y′_r/(ψn·ν_r)
     Q = ω·ω′·Σ′(β·β′ + G·X·G′) + Σ′ Θ·G·Z·G′·Θ′ + Σ_r k_r·E_r·W_r
 
-    Row types with infinitely many rows have k_r = 0, and are left out of `kE`.
+    In terms of the overlaps, and with k_r = 0 left out of `kE` for infinitely many rows:
+
+    E_r = b_r + Σ_s H_rs·k_s·E_s + H_r·Z
+    Q = ω·ω′·(Σ′ β·β′ + Σ_r H_r·k_r·E_r) + Σ_rs y_r·y′_s·H_rs·Z
     """
     E = [_dot(kE, H_r) + Z * H_z for H_r, H_z in zip(H.rows, H.features, strict=True)]
     theta = _dot(fit.y, [_dot(other.y, H_r) for H_r in H.rows])

@@ -47,7 +47,11 @@ class Modes(NamedTuple):
 
 
 class Target(NamedTuple):
-    """What the features are fitted to: Σ gain·(that part of the input x_t)."""
+    """What the features are fitted to: Σ gain·(that part of the input x_t).
+
+    So each part has the variance Y = gain²·input, and with a linear mode the covariance
+    C = μ₁·gain·input. Y_r and C_r are row type r's shares of those.
+    """
 
     gains: Parts
     inputs: Parts  # The variances a²c and h of the input's parts.
@@ -76,7 +80,7 @@ class Problem(NamedTuple):
         """Σ_r y_r·(row type r's share of `parts`). Of a mode's variance, this is Θ."""
         return total(y * row.of(parts) for y, row in zip(fit.y, self.rows, strict=True))
 
-    def weight(self, fit: "Fit", part: str) -> Values:
+    def total_share(self, fit: "Fit", part: str) -> Values:
         """Σ_r y_r·(row type r's share of one part)."""
         pairs = zip(fit.y, self.rows, strict=True)
         return total(y * row.shares[part] for y, row in pairs if part in row.shares)

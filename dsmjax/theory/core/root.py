@@ -9,7 +9,7 @@ from dsmjax.numerics.flags import flag, stand_in
 from dsmjax.numerics.solvers.newton import Sides, Unknowns, find_root, implicit
 from dsmjax.results import Status, first_failure, unless
 
-from .conditioning import feature_equation_by_vacancy
+from .conditioning import feature_equation_near_capacity
 from .potential import loads, row_equations
 from .problem import Problem
 
@@ -18,7 +18,7 @@ def equations(x: Unknowns, p: Problem) -> Sides:
     """The two sides of each equation that holds at the minimum."""
     fit = p.fit(x)
     load, G = loads(fit, p)
-    return [*row_equations(fit, load, p), feature_equation_by_vacancy(fit, load, G, p)]
+    return [*row_equations(fit, load, p), feature_equation_near_capacity(fit, load, G, p)]
 
 
 def solve(p: Problem, status: Array) -> tuple[Unknowns, Problem, Array]:

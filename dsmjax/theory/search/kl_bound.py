@@ -100,7 +100,7 @@ def kl_bound(
     return KLBound.of(task.run())
 
 
-class _Rule(NamedTuple):
+class _TimeRule(NamedTuple):
     """Gauss–Legendre quadrature on [0, 1]."""
 
     nodes: Float[np.ndarray, " nodes"]
@@ -109,10 +109,10 @@ class _Rule(NamedTuple):
 
 
 @functools.cache
-def _rule(count: int) -> _Rule:
+def _rule(count: int) -> _TimeRule:
     x, weights = panel_rule(np.array([0.0, 1.0]), count)
     polynomials = np.polynomial.legendre.legvander(2 * x - 1, count - 1)[:, -3:]
-    return _Rule(x, weights, 2 * count * weights * polynomials.T)
+    return _TimeRule(x, weights, 2 * count * weights * polynomials.T)
 
 
 def _entropy_change(data: AbstractData, t_min: Any, t_max: Any) -> Numbers:
@@ -126,11 +126,11 @@ def _entropy_change(data: AbstractData, t_min: Any, t_max: Any) -> Numbers:
     return given if is_traced(given) else jax.device_get(given)
 
 
-def _bound(shared: tuple[Model, _Rule], numbers: Numbers) -> Results:
+def _bound(shared: tuple[Model, _TimeRule], numbers: Numbers) -> Results:
     return as_list(functools.partial(_integrate, *shared), numbers)
 
 
-def _integrate(model: Model, rule: _Rule, numbers: Numbers) -> Results:
+def _integrate(model: Model, rule: _TimeRule, numbers: Numbers) -> Results:
     """½∫ (test − E*) du. By de Bruijn's identity, the entropy grows at the rate (1 − E*)/h − 1."""
     entropy_change, status = numbers.pop("entropy_change", None), numbers.pop("entropy_status", 0)
     ends, valid = sanitise({name: numbers.pop(name) for name in ("t_min", "t_max")})

@@ -23,7 +23,7 @@ from dsmjax.theory.points import (
     Model,
     Points,
     check_order,
-    pointwise,
+    point_kernel,
     pose,
     prepare,
 )
@@ -73,7 +73,7 @@ def best_ridge(
     return BestRidge.of(run_with_scores(task, data, score))
 
 
-@pointwise
+@point_kernel
 def _best(model: Model, points: Points) -> Results:
     """The error is singular only at λ < 0, so it is broad in log λ."""
     least, most, fixed = (

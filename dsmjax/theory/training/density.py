@@ -17,7 +17,7 @@ from dsmjax.numerics.derivatives import reciprocal
 from dsmjax.numerics.flags import stand_in
 from dsmjax.results import AbstractResult
 from dsmjax.theory.core.root import solve
-from dsmjax.theory.points import Model, Points, pointwise, pose, prepare
+from dsmjax.theory.points import Model, Points, point_kernel, pose, prepare
 from dsmjax.theory.scores import flagged
 
 from .continuation import follow
@@ -63,7 +63,7 @@ def eigenvalue_density(
     )
 
 
-@pointwise
+@point_kernel
 def _density(model: Model, points: Points) -> Results:
     v2, s2, psi_n, psi_p, x = (points[name] for name in ("v2", "s2", "psi_n", "psi_p", "x"))
     kernel = model.kernel

@@ -13,8 +13,8 @@ from jaxtyping import Array, Complex, Float
 from dsmjax.numerics.derivatives import reciprocal
 from dsmjax.numerics.flags import not_negative, stand_in
 from dsmjax.numerics.quadrature.talbot import NODES, step_weights, with_conjugates
-from dsmjax.theory.core.conditioning import weak_mean_fit_errors
-from dsmjax.theory.core.errors import Errors, pair_errors
+from dsmjax.theory.core.conditioning import early_mean_fit_errors
+from dsmjax.theory.core.errors import CoreErrors, pair_errors
 from dsmjax.theory.core.problem import Fit
 from dsmjax.theory.core.root import solve
 from dsmjax.theory.points import Model, Points, pose
@@ -28,9 +28,9 @@ _EARLIEST = 1e-30
 class Flow(NamedTuple):
     """The errors for each pair of nodes. By symmetry, j needs only the upper half-plane."""
 
-    pairs: Errors  # Of shape (j, k, points).
+    pairs: CoreErrors  # Of shape (j, k, points).
 
-    def errors(self, stretch: Any = 1.0) -> Errors:
+    def errors(self, stretch: Any = 1.0) -> CoreErrors:
         """At `stretch`·τ, for a `stretch` near 1: one, or one per point."""
         w = step_weights(jnp.atleast_1d(stretch))
         weights = w[:, None] * with_conjugates(w)[None]
@@ -38,7 +38,7 @@ class Flow(NamedTuple):
         def mixed(error: Complex[Array, "j k points"]) -> Float[Array, " points"]:
             return not_negative(2 * jnp.einsum("jkp,jkp->p", weights, error).real)
 
-        return Errors(*map(mixed, self.pairs))
+        return CoreErrors(*map(mixed, self.pairs))
 
 
 def flow_cost(model: Model) -> int:
@@ -57,8 +57,8 @@ def flow_at(model: Model, points: Points, tau: Array) -> tuple[Flow, Array]:
         root, problem, problem.ridge[None] + (NODES - beside)[:, None] * rate[None], status
     )
 
-    def of_pair(fit: Fit, other: Fit) -> Errors:
-        return pair_errors(fit, other, weak_mean_fit_errors(fit, other, problem), problem)
+    def of_pair(fit: Fit, other: Fit) -> CoreErrors:
+        return pair_errors(fit, other, early_mean_fit_errors(fit, other, problem), problem)
 
     each_pair = jax.vmap(jax.vmap(of_pair, (None, 0)), (0, None))
     return Flow(each_pair(fits, jax.tree.map(with_conjugates, fits))), status

@@ -15,8 +15,8 @@ from dsmjax.model.activations.nonlinearity import NonlinearityLike
 from dsmjax.model.data.base import AbstractData
 from dsmjax.numerics.solvers.bracket import bracketed_root
 from dsmjax.results import AbstractResult, Status, first_failure, unless
-from dsmjax.theory.core.errors import Errors
-from dsmjax.theory.points import Model, Points, pointwise, pose, prepare
+from dsmjax.theory.core.errors import CoreErrors
+from dsmjax.theory.points import Model, Points, point_kernel, pose, prepare
 from dsmjax.theory.scores import flagged, run_with_scores, with_scores
 
 from .flow import Flow, flow_at, flow_cost
@@ -59,14 +59,14 @@ def best_stopping_time(
     return StoppingTime.of(run_with_scores(task, data, score))
 
 
-@pointwise
+@point_kernel
 def _best(model: Model, points: Points) -> Results:
     near, status = _scan(*jax.lax.stop_gradient((model, points)))
     times = jnp.stack([near, jnp.full_like(near, jnp.inf)])
     flows, statuses = jax.lax.map(
         lambda tau: flow_at(model, points | {"status": status}, tau), times
     )
-    early, final = (Flow(Errors(*(x[i] for x in flows.pairs))) for i in range(2))
+    early, final = (Flow(CoreErrors(*(x[i] for x in flows.pairs))) for i in range(2))
 
     def slope(stretch: Array) -> Array:
         return jax.jvp(early.errors, (stretch,), (stretch,))[1].test
