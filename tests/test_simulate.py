@@ -358,3 +358,9 @@ def test_bad_keys_and_traced_sizes_are_refused():
     for name in ("psi_n", "psi_p", "m", "d", "seeds"):
         with pytest.raises(ValueError, match=f"{name} sets an array's size"):
             jax.jit(lambda value, name=name: run(**{name: value}))(2)
+
+
+def test_a_time_too_small_for_the_score_is_flagged():
+    at = {"t": np.array([1e-30, 1e-9]), "psi_n": 4, "psi_p": 2, "lam": 1e-3, "m": 1}
+    run = dj.simulate(dj.Gaussian(), "relu", d=4, key=0, seeds=1, **at)
+    assert run.status.tolist() == [[dj.Status.OUT_OF_RANGE, dj.Status.OK]]

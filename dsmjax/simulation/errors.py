@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
+from dsmjax.model.activations.kernel import SMALLEST_H
 from dsmjax.model.data.exact import score_error
 from dsmjax.model.data.sources import AbstractSource
 from dsmjax.model.schedule import signal_and_noise
@@ -38,18 +39,16 @@ def measure_errors(
     else:
         fit = by_cholesky(train, test, spec.sizes, experiment.lam)
     errors = {"test": fit.test.astype(float), "train": not_negative(fit.train.astype(float))}
-    excess, is_resolved = errors["test"], True
+    excess, (a2, h) = errors["test"], signal_and_noise(experiment.t)
     if source.has_linear_score:
-        a2, h = signal_and_noise(experiment.t)
         signal = a2 * _eigenvalues(source)
         errors["score"] = score_error(errors["test"], (signal / (signal + h)).mean(), h)
         excess = h * errors["score"]
-        is_resolved = jnp.abs(excess) > _SMALLEST_EXCESS * errors["test"]
     # A size fails if any of its features does.
     of_features = jax.lax.cummax(first_failure(train_status, test_status))
     return errors, first_failure(
         of_features[np.array(spec.sizes) - 1][None],
-        unless(is_resolved, Status.OUT_OF_RANGE),
+        unless(h >= SMALLEST_H, Status.OUT_OF_RANGE),  # The score divides a difference by h.
         unless(fit.is_regular & _survives_float32(spec, train, test, fit, excess), Status.SINGULAR),
         unless(jnp.isfinite(fit.test), Status.OUT_OF_RANGE),
     )
