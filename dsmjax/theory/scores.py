@@ -33,9 +33,9 @@ def with_scores(errors: CoreErrors, model: Model, points: Points) -> Results:
 
     score = (test − E*)/h        bias = (Σ_r b_r − E*)/h        variance = (test − Σ_r b_r)/h
     """
-    (test, train, fluctuation), h = errors, points["h"]
+    (test, train, mean_fit, fluctuation), h = errors, points["h"]
     exact_test = linear_exact_test(model, points)
-    score, bias = (not_negative(score_error(x, exact_test, h)) for x in (test, test - fluctuation))
+    score, bias = (not_negative(score_error(x, exact_test, h)) for x in (test, mean_fit))
     scores = score, exact_test, bias, fluctuation / h
     return {"test": test, "train": train} | dict(zip(SCORES, scores, strict=True))
 

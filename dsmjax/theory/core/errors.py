@@ -17,7 +17,8 @@ from .root import equations
 class CoreErrors(NamedTuple):
     test: Values
     train: Values
-    fluctuation: Values  # What `test` exceeds the test error of the mean fit by.
+    mean_fit: Values  # Σ_r b_r, the test error of the mean fit alone.
+    fluctuation: Values  # The rest of `test`.
 
 
 def pair_errors(fit: Fit, other: Fit, of_mean_fit: Parts, p: Problem) -> CoreErrors:
@@ -26,7 +27,7 @@ def pair_errors(fit: Fit, other: Fit, of_mean_fit: Parts, p: Problem) -> CoreErr
     beyond, _ = pair_system(*solve_pair_system(b, H, fit, other, p), H, fit, other, p)
     E = [b_r + more for b_r, more in zip(b, beyond, strict=True)]
     train = total(y * y2 * E_r for y, y2, E_r in zip(fit.y, other.y, E, strict=True))
-    return CoreErrors(total(E), train, total(beyond))
+    return CoreErrors(total(E), train, total(b), total(beyond))
 
 
 def ridge_errors(fit: Fit, p: Problem) -> CoreErrors:
