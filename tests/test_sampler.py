@@ -123,7 +123,7 @@ def test_on_random_grids_the_sampler_is_no_worse_than_euler(seed):
     inner = [5 * spots, 5 * 2e-4**spots][seed % 2] * (1 + 1e-7 * rng.integers(-1, 2, 38))
     t = -np.sort(-np.r_[5, inner.clip(1e-3, 5), 1e-3].astype(np.float32)).astype(float)
     used = np.asarray(_choose_grid(normal_score(variance), 4, t).times)
-    ours = step_gains(GaussianScore([[variance]]), used)
+    ours = step_gains(GaussianScore([[variance]]), used.clip(t[-1]))
 
     a, h, dt = np.exp(-t), -np.expm1(-2 * t), -np.diff(t)
     slope, r = -1 / (a**2 * variance + h)[:-1], np.expm1(2 * t[1:]) / np.expm1(2 * t[:-1])
@@ -164,9 +164,11 @@ def test_given_times_serve_the_data_or_are_refused():
     times = time_grid(40)
     np.testing.assert_allclose(sample(normal_score(1e8), times).var(), 1e8, rtol=0.05)
     np.testing.assert_allclose(sample(normal_score(1, 1e6), times).mean(), 1e6, atol=0.03)
-    for variance in (1e-4, 1e-30):
-        with pytest.raises(ValueError, match="hides most of the data"):
-            sample(normal_score(variance), times)
+    for variance in (1e-4, 1e-30, [1, 1, 1, 1e-4]):
+        np.testing.assert_allclose(
+            sample(normal_score(variance), times).var(0), variance, rtol=0.08
+        )
+    assert sample(normal_score(1), np.linspace(5, 0.3, 40)).var() == pytest.approx(1, rel=0.05)
     with pytest.raises(ValueError, match="orders of magnitude"):
         sample(normal_score(1e-200))
 
@@ -180,7 +182,8 @@ def test_scale_and_refusal_hold_under_jit_and_grad():
     np.testing.assert_allclose([value / 1e-12, slope], 1, rtol=0.06)
     given = jax.jit(variance_of)
     assert given(1.0, np.array([5, 1e-4])) == pytest.approx(1, rel=0.08)
-    assert np.isnan([given(1e-12, np.array([5, 1e-4])), given(1.0, np.array([1e-4, 5]))]).all()
+    assert given(1e-12, np.array([5, 1e-4])) / 1e-12 == pytest.approx(1, rel=0.08)
+    assert np.isnan([given(1e-305, np.array([5, 1e-4])), given(1.0, np.array([1e-4, 5]))]).all()
 
 
 def test_a_learnt_score_is_not_followed_into_its_errors():
@@ -188,6 +191,13 @@ def test_a_learnt_score_is_not_followed_into_its_errors():
         return -x - 0.003 * jnp.sin(x + jnp.log(t)) / jnp.expm1(-2 * t)
 
     assert sample(score).var() == pytest.approx(1, rel=0.05)
+
+
+def test_a_score_is_not_followed_past_the_given_times_where_it_is_nan():
+    def score(t, x):
+        return jnp.where(t < 0.009, jnp.nan, -x)
+
+    assert sample(score, time_grid(40, end=0.01)).var() == pytest.approx(1, rel=0.05)
 
 
 def test_a_score_means_what_it_means_at_the_call():
@@ -241,6 +251,25 @@ def test_networks_copy_only_when_samples_are_few():
     assert many_error < few_error / 3
 
 
+def test_network_times_serve_the_data_or_are_refused():
+    x = np.random.default_rng(0).normal(size=(200, 4))
+
+    def spread(x, times):
+        networks = [ScoreNetwork.random("relu", d=4, p=64, t=t, key=0) for t in times]
+        score = NetworkScore([network.fit(x, lam=1e-4, tolerance=0.1) for network in networks])
+        return generate(score, 2000, key=0).std()
+
+    short, long = (time_grid(20, start=start, end=0.005) for start in (1, 3))
+    assert spread(x, short) == pytest.approx(1, rel=0.1)
+    assert spread(9 * x, long) == pytest.approx(9, rel=0.1)
+    for scale in (9, 4, [3, 1, 1, 1]):
+        with pytest.raises(ValueError, match="first time is too small"):
+            spread(x * scale, short)
+    for times in (np.linspace(5, 0.001, 20), time_grid(20, end=0.3)):
+        with pytest.raises(ValueError, match="leave out too much"):
+            spread(x, times)
+
+
 def test_distance_from_a_plane_and_from_a_fold(plane):
     _, vectors = np.linalg.eigh(plane.covariance)
     off = np.asarray(plane.samples(3)) + 0.5 * vectors[:, 0]
@@ -261,7 +290,8 @@ def test_distance_from_a_plane_and_from_a_fold(plane):
 
 def test_copies_and_covariance_by_hand():
     training = np.array([[0.0, 0], [0, 0], [4, 0]])
-    assert copied_share([[0.9, 0], [1.1, 0], [2, 0], [4, 0.1]], training) == 0.5
+    x = np.array([[0.9, 0], [1.1, 0], [2, 0], [4, 0.1]])
+    assert [copied_share(unit * x, unit * training) for unit in (1, 1e-170, 1e170)] == [0.5] * 3
     assert covariance_error([[1, 0], [-1, 0]], np.eye(2)) == pytest.approx(1)
     assert covariance_error([[1e-100, 0], [-1e-100, 0]], 1e-200 * np.eye(2)) == pytest.approx(1)
 
@@ -281,7 +311,7 @@ def test_bad_arguments_are_refused(plane):
         (lambda: time_grid(10, start=0.1, end=1), "end < start"),
         (lambda: time_grid(10**12), "at most 1,000,000"),
         (lambda: generate(lambda t, x: -x[0], 1, key=0, d=2), "must have x's shape"),
-        (lambda: generate(late, 1, key=0), "leave out most of the way"),
+        (lambda: generate(late, 1, key=0), "leave out too much of the way"),
         (lambda: generate(late, 1, key=0, times=time_grid()), "near the networks' times"),
         (lambda: late(0.01, np.ones(2)), "near the networks' times, 1 to 3"),
         (lambda: NetworkScore([network]), "untrained"),
@@ -289,6 +319,8 @@ def test_bad_arguments_are_refused(plane):
         (lambda: copied_share(np.ones((1, 2)), np.zeros((3, 2))), "distinct"),
         (lambda: covariance_error(np.eye(2), np.zeros((2, 2))), "covariance is 0"),
         (lambda: GaussianScore(-np.eye(2)), "positive semi-definite"),
+        (lambda: GaussianScore(1e-305 * np.eye(2)), "below 1e-140"),
+        (lambda: EmpiricalScore(1e-170 * np.eye(2)), "below 1e-140"),
         (lambda: NetworkScore([]), "non-empty"),
         (lambda: manifold_distance(jnp.ones((1, 8)), rows), "HiddenManifold or Gaussian"),
         (lambda: covariance_error(np.ones((5, 3)), plane.covariance), r"\(d, d\)"),

@@ -11,9 +11,11 @@ from jaxtyping import Bool, Float
 
 from dsmjax.model.checks import whole_number
 from dsmjax.model.schedule import signal_and_noise
+from dsmjax.numerics.streams import Stream
 
-from .reverse import Score, log_sigma, time_at
+from .reverse import Score, log_sigma, reverse_step, time_at
 from .scales import run_pilot, safe_start
+from .scores import NetworkScore
 
 Times = Float[Array, " times"]
 
@@ -42,12 +44,13 @@ class Grid(NamedTuple):
 
 @functools.partial(jax.jit, static_argnums=1)
 def grid_for_score(score: Score, d: int, given: Times | None) -> Grid:
-    """The `given` times and any that must come before or between them, or all that are needed."""
+    """The `given` times and any needed before, between or after them, or all that are needed."""
     score = jax.lax.stop_gradient(score)
     earliest = jnp.asarray(_USUAL_START) if given is None else jax.lax.stop_gradient(given[0])
     start = safe_start(score, d, earliest)
     pilot = run_pilot(score, d, start)
-    stops = jnp.minimum(pilot.safe_end(), start)[None] if given is None else given
+    stops = start[None] if given is None else jnp.append(start, given)
+    stops = jnp.append(stops, jnp.minimum(pilot.safe_end(), stops[-1]))
     span = log_sigma(start) - log_sigma(stops[-1])
     step = jnp.maximum(_USUAL_STEP if given is None else _LONGEST_STEP, span / _SPARE_TIMES)
     faults = {
@@ -57,26 +60,44 @@ def grid_for_score(score: Score, d: int, given: Times | None) -> Grid:
         "the times, or the scales of the data, span over 50 orders of magnitude in √h/a": (
             step > _LONGEST_STEP
         ),
-        "the last time's noise hides most of the data; end at a smaller t, or leave times out": (
-            pilot.share_kept(stops[-1]) < 0.5
-        ),
     }
-    return Grid(_subdivide(jnp.append(start, stops), step), faults)
+    return Grid(_subdivide(stops, step), faults)
 
 
 @jax.jit
-def grid_for_networks(known: Times, given: Times) -> Grid:
-    """Networks know only their own times, so none can be added. Their data have variance near 1."""
+def grid_for_networks(score: NetworkScore, given: Times) -> Grid:
+    """Networks know only their own times, so none can be added."""
+    # From here on even the widest data that `fit` accepts, or d equal columns, are near N(0, I).
+    safe = np.log(4 * max(100, score.d)) / 2
+    errors = jnp.array([_stepping_error(score.times), _stepping_error(given)])
+    grid = f"time_grid(20, start={np.ceil(safe):g}, end=0.005)"
+    remedy = f"; fit and use networks at times such as {grid}"
+    faults = {
+        "the times leave out too much of the way from noise to data" + remedy: errors.max() > 0.1,
+        "the first time is too small for noise to hide the data" + remedy: (
+            (given[0] < safe) & (_starting_error(score, given[0]) > 0.1)
+        ),
+    }
+    return Grid(given, faults)
 
-    def skips_half(times: Times) -> Array:
-        h = signal_and_noise(times)[1]
-        return jnp.diff(h, prepend=1.0, append=0.0).min() < -0.5
 
-    message = (
-        "the times leave out most of the way from noise to data; "
-        "fit and use networks at times such as time_grid(20, start=3, end=0.005)"
-    )
-    return Grid(given, {message: skips_half(known) | skips_half(given)})
+def _stepping_error(times: Times) -> Float[Array, ""]:
+    """The error in the variance of N(0, 1) data, if their exact score is followed at `times`."""
+    noise = Stream(np.zeros(2, np.uint64))  # Two paths with the same z.
+
+    def step(variance: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
+        zero, one = reverse_step(lambda _, x: -x, *pair, jnp.array([[0.0], [1.0]]), noise)[:, 0]
+        return (one - zero) ** 2 * variance + (zero / noise.normal(1)[0, 0]) ** 2, None
+
+    variance, _ = jax.lax.scan(step, jnp.ones(()), (times[:-1], times[1:]))
+    return jnp.abs(signal_and_noise(times[-1])[0] * variance - 1)
+
+
+def _starting_error(score: NetworkScore, t: Array) -> Float[Array, ""]:
+    """The largest relative error in a variance of Gaussian data that start from N(0, I) at `t`."""
+    axes = np.sqrt(score.d) * jnp.eye(score.d)  # As long as a draw of N(0, I).
+    precisions = jnp.linalg.eigvalsh(score(t, -axes) - score(t, axes)) / (2 * np.sqrt(score.d))
+    return jnp.abs((1 - precisions) * (1 - signal_and_noise(t)[1] * precisions)).max()
 
 
 def _subdivide(times: Times, longest: Array) -> Times:

@@ -42,8 +42,10 @@ def copied_share(x: ArrayLike, training: ArrayLike) -> Float[Array, ""]:
 
 @jax.jit
 def _copied_share(x: Array, training: Array) -> Array:
+    unit = jnp.ptp(training, axis=0).max()  # Keeps the squares in range.
+
     def is_copy(point: Array) -> Array:
-        distances = jnp.linalg.norm(training - point[None], axis=1)
+        distances = jnp.linalg.norm((training - point[None]) / unit, axis=1)
         is_other = (training != training[jnp.argmin(distances)][None]).any(1)  # Not a duplicate.
         return distances.min() < _COPY_RATIO * distances.min(where=is_other, initial=jnp.inf)
 

@@ -46,7 +46,7 @@ def generate(
     Args:
         score: `score(t, x)`, for one time and rows x. It must be a JAX function.
         times: decreasing. By default those of a `NetworkScore`, or else they follow the scale
-            of the score's data. Others are added before and between them where that is needed.
+            of the score's data. Except for networks, others are added around and between them.
         d: the dimension, if the score has no attribute `d`.
 
     Times that cannot serve the data raise `ValueError`. Under a transformation they give NaN.
@@ -83,7 +83,7 @@ def _choose_grid(score: Score, d: int, times: ArrayLike | None) -> Grid:
     if isinstance(score, NetworkScore):
         given = _decreasing(score.times if times is None else times)
         score.check_times(given)
-        return grid_for_networks(score.times, given)
+        return grid_for_networks(score, given)
     given = None if times is None else _decreasing(times)
     return grid_for_score(_freeze(score, PILOT_PATHS, d), d, given)
 

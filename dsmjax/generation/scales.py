@@ -70,12 +70,6 @@ class Pilot(NamedTuple):
         end = jnp.maximum(jnp.minimum(settled, in_proportion), self.times[self.last])
         return jnp.where(self.is_one_point, _USUAL_END, end)
 
-    def share_kept(self, end: Time) -> Float[Array, ""]:
-        """The share of the data's variance that samples have if they stop at `end`."""
-        shares = jnp.where(self.is_sound, self.variance / self.variance[self.last], 1)
-        share = jnp.interp(-log_sigma(end), -log_sigma(self.times), shares)
-        return jnp.where(self.is_one_point, 1, share)
-
 
 def run_pilot(score: Score, d: int, start: Time) -> Pilot:
     times = time_at(log_sigma(start) - _STEP * jnp.arange(_STEPS + 1))

@@ -19,6 +19,14 @@ from .arguments import points, rows
 from .network import ScoreNetwork
 
 
+def _resolvable(data: Array, spread: Array) -> Array:
+    """`data`, unless their variance is so near underflow that they would pass for one point."""
+    is_lost = (spread > 0) & (spread < 1e-140)
+    if not is_traced(is_lost) and is_lost:
+        raise ValueError(f"the data's spread is {spread:.3g}, below 1e-140; scale them to about 1")
+    return flag(~is_lost, data)
+
+
 class GaussianScore(eqx.Module):
     """The exact score −(a²C + h)⁻¹x of data N(0, C)."""
 
@@ -37,7 +45,7 @@ class GaussianScore(eqx.Module):
         # The sampler resolves every eigenvalue above 0, so those that are only rounding must go.
         weights = jnp.abs(self.eigenvectors)
         noise = 16 * np.finfo(float).eps * (weights * (jnp.abs(C) @ weights)).sum(0)
-        self.eigenvalues = stand_in(values > noise, values, 0.0)
+        self.eigenvalues = _resolvable(stand_in(values > noise, values, 0.0), values[-1] ** 0.5)
 
     @property
     def d(self) -> int:
@@ -55,7 +63,8 @@ class EmpiricalScore(eqx.Module):
     samples: Float[Array, "n d"]
 
     def __init__(self, samples: ArrayLike) -> None:
-        self.samples = rows(samples)
+        x = rows(samples)
+        self.samples = _resolvable(x, jnp.ptp(x, axis=0).max())
 
     @property
     def d(self) -> int:
