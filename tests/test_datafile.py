@@ -13,7 +13,9 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.datasets import load_digits
 
+from dsmjax.model.data.samples import as_samples
 from dsmjax.study.io.datafile import read_samples
 
 X = np.array([[1.5, -2.0, 0.25], [0.0, 1300.5, -7.0], [4.0, 0.125, 6.5], [-1.0, 2.0, 0.5]])
@@ -155,6 +157,84 @@ def test_following_the_advice_leaves_the_coordinates(write, names, spelling):
     pytest.fail(f"the advice does not end: {options}")
 
 
+FRAME = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 4)), columns=list("abcd"))
+DIGITS = pd.DataFrame(load_digits().data).add_prefix("pixel")
+
+
+def integers(low, high, shape):
+    return np.random.default_rng(1).integers(low, high, shape)
+
+
+@pytest.fixture(params=["frame", "file"])
+def read(request, write):
+    if request.param == "frame":
+        return as_samples
+    return lambda frame: read_samples(write(frame.to_csv()))
+
+
+@pytest.mark.parametrize("frame", [FRAME, DIGITS[:12]], ids=["normal", "digits"])
+@pytest.mark.parametrize("summarise", [pd.DataFrame.describe, lambda x: x.agg(["sum", "count"])])
+def test_statistics_are_left_out_if_named_and_refused_if_not(read, frame, summarise):
+    table = pd.concat([frame, summarise(frame)])
+    np.testing.assert_array_equal(read(table), frame)
+    with pytest.raises(ValueError, match=f"(row {len(frame)}|line {len(frame) + 2}) is the"):
+        read(table.reset_index(drop=True))
+
+
+@pytest.mark.parametrize(("n", "decimals"), [(200, 2), (200, 1), (12, 2)])
+def test_a_total_is_found_after_rounding(read, n, decimals):
+    table = pd.DataFrame(np.vstack([FRAME[:n], FRAME[:n].sum()]), columns=FRAME.columns)
+    with pytest.raises(ValueError, match="is the sum of the others"):
+        read(table.round(decimals))
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("row", np.r_[:100, 101:201]),
+        ("idx", np.arange(200) * 2),
+        ("step", np.arange(200) * 50),
+        ("row", np.random.default_rng(1).permutation(600)[:200]),
+        ("sampleId", integers(0, 10**6, 200)),
+    ],
+)
+def test_an_index_is_refused_wherever_it_stands(read, name, values):
+    with pytest.raises(ValueError, match=f"'{name}'.* looks like an index"):
+        read(FRAME.assign(**{name: values}))
+
+
+@pytest.mark.parametrize(("frame", "n"), [(FRAME, 150), (FRAME, 10), (DIGITS, 50)])
+def test_the_row_numbers_of_a_shuffled_subset_are_refused(write, frame, n):
+    subset = frame.sample(n, random_state=0)
+    path = write(subset.to_csv(header=False))
+    with pytest.raises(ValueError, match="column 1 .*looks like an index"):
+        as_samples(pd.read_csv(path, header=None))
+    with pytest.raises(ValueError, match="column 1 looks like an index") as error:
+        read_samples(path)
+    x = read_samples(path, drop=advice(str(error.value), "drop")[0])
+    np.testing.assert_array_equal(x, subset)
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        DIGITS,
+        DIGITS[:9],
+        FRAME[:3],
+        FRAME.round(1),
+        FRAME.sort_values("b"),
+        FRAME[:4].set_axis(["5%", "25%", "50%", "75%"]),
+        FRAME.assign(a=integers(0, 10**7, 200), acid=integers(0, 300, 200)),
+        pd.DataFrame(integers(0, 10**6, (50, 3))),
+        pd.DataFrame(integers(0, 256, (30, 300))),
+        pd.DataFrame(np.vstack([integers(0, 256, (255, 16)), np.full(16, 255)])),
+        pd.DataFrame(np.random.default_rng(1).poisson(100, (100, 2))),
+    ],
+)
+def test_ordinary_data_are_read_whole(read, frame):
+    np.testing.assert_array_equal(read(frame), frame)
+
+
 def test_keeping_one_column_does_not_settle_the_next(write):
     path, keep = write("id,a,label\n" + PLAIN), None
     for name in ("id", "label"):
@@ -166,8 +246,9 @@ def test_keeping_one_column_does_not_settle_the_next(write):
 
 @pytest.mark.parametrize("delimiter", [",", " "])
 @pytest.mark.parametrize("header", [None, True])
-def test_the_header_of_savetxt_is_read(tmp_path, delimiter, header):
-    np.savetxt(path := tmp_path / "x.txt", X, delimiter=delimiter, header="a,b,label")
+@pytest.mark.parametrize("names", ["a,b,label", "columns: a b label", "names=['a', 'b', 'label']"])
+def test_the_header_of_savetxt_is_read(tmp_path, delimiter, header, names):
+    np.savetxt(path := tmp_path / "x.txt", X, delimiter=delimiter, header=names)
     with pytest.raises(ValueError, match="'label'.* looks like an index or a label"):
         read_samples(path, header=header)
     np.testing.assert_array_equal(read_samples(path, header=header, drop=["label"]), X[:, :2])

@@ -10,13 +10,14 @@ import pandas as pd
 from .samples import would_round
 
 MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", "?"}
-LABEL = re.compile(r"(?i)index|(.*[ _.])?id|unnamed: 0|labels?|target|class")
+LABEL = re.compile(r"(?i)index|(.*[ _.])?idx?|(?-i:.*[a-z]I[Dd])|unnamed: 0|labels?|target|class")
 GROUPED = {  # By decimal mark: a number with thousands separators.
     ".": re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"),
     ",": re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"),
 }
 _TOTAL = r"(?i)\s*(grand |sub-?)?totals?\W*"
-_SUMMARY = _TOTAL + r"|\s*(sum|mean|average|median|std|min|max|all)\W*"
+_STATISTICS = "sum|count|size|mean|average|median|std|stdev|sd|sem|var|skew|kurt|min|max|all"
+_SUMMARY = rf"{_TOTAL}|\s*({_STATISTICS})\W*"
 
 
 class SampleTable:
@@ -39,12 +40,13 @@ class SampleTable:
         if not used:
             raise ValueError("the table has no column left")
         columns = [self._numbers(i) for i in used]
-        for index, column in zip(used, columns, strict=True):
-            if index not in self.kept:
-                self._refuse_label(index, column.astype(float), is_first=index == used[0])
         exact = object if any(map(would_round, columns)) else float
         x = np.stack([column.astype(exact, copy=False) for column in columns], axis=1)
-        self._refuse_totals(np.asarray(x, float))
+        numbers = np.asarray(x, float)
+        for position, index in enumerate(used):
+            if index not in self.kept:
+                self._refuse_label(index, numbers, position)
+        self._refuse_summary(numbers)
         return x
 
     def how_to(self, action: str, column: int) -> str:
@@ -81,25 +83,22 @@ class SampleTable:
         where = f"{_row(self.cells, row)}, {self.describe(index)}"
         raise ValueError(f"{where}: {cell!r:.40} {self.why_not_a_number(cell) or problem}")
 
-    def _refuse_label(self, index: int, x: np.ndarray, is_first: bool) -> None:
+    def _refuse_label(self, index: int, x: np.ndarray, position: int) -> None:
         """One column of row numbers would outweigh all the others in the covariance."""
-        is_counter = len(x) > (2 if is_first else 7) and (np.diff(np.sort(x)) == 1).all()
-        is_index = is_counter or (is_first and len(x) > 2 and counts_up(x))
-        if is_index or LABEL.fullmatch(str(self.names[index]).strip()):
+        name = str(self.names[index]).strip()
+        if LABEL.fullmatch(name) or _numbers_the_rows(x, position, name):
             raise ValueError(
                 f"{self.describe(index)} looks like an index or a label; "
                 f"{self.how_to('drop', index)} to leave it out, "
                 f"or {self.how_to('keep', index)} if it is data"
             )
 
-    def _refuse_totals(self, x: np.ndarray) -> None:
-        """A last row of sums may have no name. In a short or sparse table it may be chance."""
-        if len(x) >= 10 and (x[:-1] != 0).sum(0).max() > 5 and x[-1].any():
-            sums = x[:-1].sum(0)
-            if abs(x[-1] - sums).max() < 1e-5 * abs(sums).max() and x.shape[1] > 1:
-                raise ValueError(
-                    f"{_row(self.cells, -1)} is the sum of the others; remove that row"
-                )
+    def _refuse_summary(self, x: np.ndarray) -> None:
+        """Last rows of statistics may have no name. In a short or narrow table it may be chance."""
+        for row in range(max(len(x) - 12, 9), len(x)) if x.shape[1] > 1 else ():
+            if statistic := _statistic(x, row):
+                problem = f"{_row(self.cells, row)} is the {statistic} of the others"
+                raise ValueError(f"{problem}; remove that row and any other statistics beside it")
 
 
 def to_number(cell: str, decimal: str | None = None) -> float:
@@ -123,8 +122,37 @@ def counts_up(values: np.ndarray) -> bool:
     return bool((steps > 0).all() and (is_regular or len(values) >= 8 or [*values] == [0, 1]))
 
 
+def _numbers_the_rows(x: np.ndarray, position: int, name: str) -> bool:
+    """Whether a column may be a counter, even one with gaps, a stride or another order."""
+    column, n, is_first = x[:, position], len(x), position == 0
+    steps = np.diff(np.sort(column))
+    if is_first and n > 2 and (counts_up(column) or (steps == 1).all()):
+        return True
+    if n < 8 or not steps.all() or (steps % 1).any():
+        return False
+    # Measured whole numbers are unevenly spaced, and repeat n²/(2 range) times or more on average.
+    if (steps == steps.min()).mean() >= 0.9 or n**2 / 2 > 14 * steps.sum():
+        return True
+    if any(map(str.isalpha, name)) or not is_first or x.shape[1] == 1:
+        return False
+    return bool((x[:, 1:] % 1).any(0).mean() >= 0.5 or steps.sum() > 10 * np.ptp(x[:, 1:]))
+
+
+def _statistic(x: np.ndarray, row: int) -> str | None:
+    """Whether a row is the "count" or the "sum" of those above, perhaps rounded afterwards."""
+    n = next((n for n in range(row - 3, row + 1) if (x[row] == n).all()), 0)
+    # A white image is no count: a count is like no sample, or else their mean follows it.
+    if n and (n not in x[:n] or np.isclose(x[row + 1 :], x[:n].mean(0)).all(1).any()):
+        return "count"
+    size = abs(sums := x[:row].sum(0)).max()
+    units = [np.isclose(x[-12:].round(k), x[-12:], 1e-7, 0).all(0) / 10**k for k in range(7)]
+    rounding = np.minimum(1.5 * row**0.5 * np.max(units, axis=0), 0.05 * size)  # Five deviations.
+    if (abs(x[row] - sums) < rounding + 1e-5 * size).all() and (x[:row] != 0).sum(0).max() > 5:
+        return "sum" if row == len(x) - 1 or size > 2 * abs(x[:row]).max() else None
+
+
 def _without_summary(cells: pd.DataFrame) -> pd.DataFrame:
-    """Leave out last rows named Total, Mean and so on, and refuse a total elsewhere."""
+    """Leave out last rows named Total, Mean, then 25% and so on, and refuse a total elsewhere."""
     index = cells.index.set_names([None] * cells.index.nlevels).to_frame()
     texts = [
         x.astype(str) for part in (index, cells) for _, x in part.items() if x.dtype.kind == "O"
@@ -132,6 +160,7 @@ def _without_summary(cells: pd.DataFrame) -> pd.DataFrame:
     is_summary, is_total = np.zeros((2, len(cells)), bool)
     for text in texts:  # A name that repeats, such as "average", is a class of samples.
         is_summary |= np.array(text.str.fullmatch(_SUMMARY) & ~text.duplicated(keep=False))
+        is_summary |= np.array(text.str.fullmatch(r"[\d.]+%")) & (is_summary.cumsum() > 0)
         is_total |= np.array(text.str.fullmatch(_TOTAL))
     is_sample = ~np.logical_and.accumulate(is_summary[::-1])[::-1]
     if (misplaced := np.flatnonzero(is_total & is_sample)).size:

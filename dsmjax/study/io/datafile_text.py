@@ -15,6 +15,7 @@ from dsmjax.model.data.tables import GROUPED, LABEL, MISSING, counts_up, to_numb
 
 CHOOSE_MARK = "set decimal (--decimal) to the file's decimal mark, ',' or '.'"
 _QUOTED = re.compile(r'"(?<![^\s,;|]")(?:[^"]|"")*"')
+_CAPTION = re.compile(r"^[\w ]+[:=]|[][()']")  # All but the names of "columns: ['a', 'b']"
 _COMMENT = re.compile(r'[\s,;|"]*(sep=|#(?!N/A|[A-Z/0]+[!?]))')  # Unlike a spreadsheet's #REF!
 
 
@@ -132,7 +133,8 @@ def _is_name(cell: str) -> bool:
 def _commented_names(above: list[str], width: int) -> list[str] | None:
     """`np.savetxt` writes its header as a comment, and with whatever separator it was given."""
     comments = [x.strip().removeprefix("#") for x in above[::-1] if x.strip().startswith("#")]
-    splits = (_split(x, _separator([x])) for x in comments if x)
+    lists = (y for x in comments for y in (_CAPTION.sub("", x), x))
+    splits = (_split(x, _separator([x])) for x in lists if x)
     return next((names for names in splits if len(names) == width), None)
 
 
