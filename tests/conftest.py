@@ -8,7 +8,15 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 
 # These run the machine code that users get, on the reference values and on large inputs. The
 # others spend their time compiling, which takes half as long without LLVM's optimiser.
-OPTIMISED = {"test_references", "test_learning_curve", "test_sweep", "test_long_sweeps", "test_cli"}
+OPTIMISED = {
+    "test_design",
+    "test_complexity",
+    "test_references",
+    "test_learning_curve",
+    "test_sweep",
+    "test_long_sweeps",
+    "test_cli",
+}
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -62,6 +62,7 @@ def test_fewest_samples_beats_a_dense_grid():
     assert hopeless.parameters["psi_p"] == 1e3
 
 
+@pytest.mark.slow
 def test_an_activations_parameters():
     def mixture(weights):
         return dj.hermite(jnp.concatenate([jnp.array([0.0, 1.0]), weights]))

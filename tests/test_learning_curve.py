@@ -258,6 +258,7 @@ def test_a_folded_score_comes_from_the_replica_formula_unless_it_is_declined():
     assert_allclose(curve.score, (curve.test - expected) / -np.expm1(-0.2), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_folded_result_leaves_vmap_whole():
     def curve(psi_D):
         data = dj.HiddenManifold(psi_D, dj.quadratic_fold(0.05))

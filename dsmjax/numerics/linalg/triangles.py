@@ -27,7 +27,9 @@ _matmul = functools.partial(jnp.matmul, precision="highest")
 
 def mirror(lower: Lower) -> Float[Array, "p p"]:
     """The whole matrix."""
-    return jnp.where(jnp.tri(len(lower), dtype=bool), lower, lower.T)
+    # A choice between `lower` and its transpose crashes JAX 0.10's compiler at some sizes.
+    half = jnp.tril(lower) - jnp.diag(jnp.diagonal(lower)) / 2
+    return half + half.T
 
 
 def with_diagonal(lower: Lower, diagonal: Float[Array, " p"]) -> Lower:

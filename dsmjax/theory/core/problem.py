@@ -12,6 +12,7 @@ import jax
 
 from dsmjax.model.data.spectra import Spectrum, Values
 from dsmjax.numerics.derivatives import reciprocal
+from dsmjax.numerics.flags import stand_in
 from dsmjax.numerics.solvers.newton import Unknowns
 
 from .averages import Polynomial, total
@@ -34,7 +35,7 @@ def row_types(m: Values | None) -> tuple[RowType, ...]:
     if m is None:  # Infinitely many.
         return RowType({"signal": 1.0}, 1.0), RowType({"noise": 1.0}, None)
     each = reciprocal(m)
-    rest = 1 - each + 1e-30  # Never 0, so that m = 1 is a limit like any other.
+    rest = stand_in(each < 1, 1 - each, 1e-30)  # Never 0, so that m = 1 is a limit like any other.
     return RowType({"signal": 1.0, "noise": each}, 1.0), RowType({"noise": rest}, each / rest)
 
 
