@@ -48,7 +48,7 @@ def test_the_equations_are_the_gradient_of_the_potential_everywhere(problem):
         ]
         features, spent = potential.feature_equation(fit, potential.loads(fit, p)[0], p)
         # Counting the first row type's unused rows adds that row's equation to the last.
-        gap = (left - right) / fit.omega - by_logs[-1]
+        gap = left - right - by_logs[-1]
         return [*found, features - spent], by_logs, jnp.minimum(abs(gap), abs(gap - found[0]))
 
     count = 2 + (problem.rows[1].inverse_count is not None)

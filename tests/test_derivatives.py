@@ -120,3 +120,20 @@ def test_the_slope_at_zero_ridge_is_right_or_nan():
     assert_allclose(test_error(0.0, 4.0), [float(exact(1e-20, 4)), float(slope)], rtol=1e-9)
     assert_allclose(test_error(0.0, 9.0), [float(exact(1e-20, 9)), np.nan], rtol=1e-9)
     assert np.isnan(test_error(0.0, 6.0)[0])  # At ψp = m·ψn the error has no limit.
+
+
+@pytest.mark.slow
+def test_the_curvature_at_zero_ridge_is_right_or_nan():
+    at, step = dict(t=0.1, psi_n=4.0, psi_p=3.0), mp.mpf(10) ** -12
+
+    def test_error(lam):
+        return dj.learning_curve(dj.HiddenManifold(0.3), "identity", **at, lam=lam).test
+
+    def exact(lam):
+        return oracle.errors(oracle.manifold(0.3), oracle.identity_kernel(), **at, lam=lam)[0]
+
+    a, b, c = (exact(k * step) for k in (1, 2, 3))
+    slope, curvature = float((b - a) / step), float((a - 2 * b + c) / step**2)
+    both = jax.jit(jax.value_and_grad(jax.grad(test_error)))
+    assert_allclose(both(1e-10), [slope, curvature], rtol=1e-5)
+    assert_allclose(both(0.0), [slope, np.nan], rtol=1e-7)

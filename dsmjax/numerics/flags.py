@@ -44,6 +44,18 @@ def _flag_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     return result, tangent
 
 
+@jax.custom_jvp
+def flag_curvature(ok: ArrayLike, value: Array) -> Array:
+    """`value` and its slope, but a second derivative through it is NaN unless `ok`."""
+    return value
+
+
+@flag_curvature.defjvp
+def _flag_curvature_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    ok, value = primals
+    return flag_curvature(ok, value), tangents[1] * stand_in(ok, flag(ok, 1 + 0 * value), 1.0)
+
+
 def not_negative(x: Array) -> Array:
     """Remove a minus sign that only rounding can have caused."""
     return stand_in(~(x < 0), x, 0.0)

@@ -23,7 +23,7 @@ from dsmjax.results import Status, first_failure, unless
 
 from .core.averages import Polynomial
 from .core.finite_size import NODES_BY_DEGREE, modes_of_degree, without_degree
-from .core.problem import Modes, Problem, Target, row_types
+from .core.problem import Activation, Modes, Problem, Target, row_types
 
 Numbers = dict[str, Any]  # A call's checked numbers, which broadcast.
 Points = dict[str, Array]  # Those with a2, h, v2 and s2 in place of t, and a status.
@@ -48,6 +48,7 @@ class Model(NamedTuple):
     kernel: Kernel
     status: Any  # Of the data.
     degrees: dict[int, None]  # Those that have modes of their own, as static keys.
+    activation: Activation
     d: Any  # The finite dimension, if it is one number.
 
     @property
@@ -86,8 +87,10 @@ def prepare(
             k for k in NODES_BY_DEGREE if is_traced(kernel) or kernel.powers[k] > NEGLIGIBLE_POWER
         ]
     spectrum = data.spectrum.at(dict.fromkeys(data.ratios))  # The ratios are among the numbers.
+    is_linear = not is_traced(kernel.powers) and kernel.nonlinear == 0
+    kind = Activation.LINEAR if is_linear else Activation.GENERAL
     one_d = d if d is not None and d.ndim == 0 else None
-    return Model(spectrum, kernel, data.status, dict.fromkeys(degrees), one_d), numbers
+    return Model(spectrum, kernel, data.status, dict.fromkeys(degrees), kind, one_d), numbers
 
 
 def _possible_dimension(data: AbstractData, numbers: Numbers) -> Any:
@@ -181,4 +184,6 @@ def pose(model: Model, points: Points) -> Problem:
     least = SMALLEST_RIDGE * jax.lax.stop_gradient(model.power)
     ridge = stand_in(points["lam"] > least, points["lam"], least)
     rows = row_types(points.get("m"))
-    return Problem(tuple(modes), white, rows, target, points["psi_n"], points["psi_p"], ridge)
+    return Problem(
+        tuple(modes), white, rows, target, points["psi_n"], points["psi_p"], ridge, model.activation
+    )

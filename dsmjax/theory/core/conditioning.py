@@ -10,32 +10,28 @@ from dsmjax.numerics.derivatives import reciprocal
 
 from .averages import ONE, against_GG, total
 from .pairs import Overlaps, covariance, residuals
-from .problem import Fit, Parts, Problem
+from .problem import Activation, Fit, Parts, Problem
 
 
 def feature_equation_near_capacity(
     fit: Fit, load: list[Values], G: Values, p: Problem
 ) -> tuple[Values, Values]:
-    """`feature_equation` times ω, which keeps its derivatives regular where ω vanishes with λ.
+    """`feature_equation`, which counts how the ψp features are spent.
 
-    It counts how the ψp features are spent. The first row type can take at most ψn of them, and
-    linear features at most 1. Near such a capacity the sum is flat, so count what is left unused.
+    The first row type can take at most ψn of them, and linear modes at most 1. Near such a
+    capacity the sum is flat, so count what is left unused.
     """
     on_samples, *on_others = (y * load_r for y, load_r in zip(fit.y, load, strict=True))
-    has_samples_full = _is_near(p.psi_p, p.psi_n)
-    capacity, unused = jnp.where(has_samples_full, p.psi_n, 0), fit.y[0]
-    spent = jnp.where(has_samples_full, 0.0, 1.0) * on_samples + total(on_others)
-    if len(p.modes) == 1:
-        has_modes_full = _is_near(p.psi_p, 1.0) & (total(p.white.values()) == 0)
-        capacity, spent = (
-            jnp.where(has_modes_full, 1, capacity),
-            jnp.where(has_modes_full, 0, spent),
-        )
-        unused = jnp.where(has_modes_full, fit.omega * G, unused)
+    is_full = _is_near(p.psi_p, p.psi_n)
+    capacity, unused = jnp.where(is_full, p.psi_n, 0), fit.y[0]
+    spent = jnp.where(is_full, 0, on_samples) + total(on_others)
+    if p.activation is Activation.LINEAR:
+        is_full = _is_near(p.psi_p, 1.0)
+        capacity, spent = jnp.where(is_full, 1, capacity), jnp.where(is_full, 0, spent)
+        unused = jnp.where(is_full, fit.omega * G, unused)
     excess = p.psi_p - capacity
     surplus = jnp.where(excess > 0, excess, 0)
-    left, right = capacity * unused + surplus, spent + (surplus - excess)
-    return fit.omega * left, fit.omega * right + p.ridge
+    return capacity * unused + surplus, spent + (surplus - excess) + p.ridge * reciprocal(fit.omega)
 
 
 def _is_near(psi_p: Values, capacity: Values | float) -> Values:

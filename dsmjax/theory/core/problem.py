@@ -5,6 +5,7 @@ part that follows the data and a part that follows the noise. *Row types* are wh
 to the regression: each holds a share of those parts. All numbers have one value per point.
 """
 
+import enum
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -59,6 +60,12 @@ class Target(NamedTuple):
     mu2: Any  # μ₁². A linear mode has μ₁² times those variances.
 
 
+@jax.tree_util.register_static
+class Activation(enum.Enum):
+    LINEAR = enum.auto()  # Known to have the linear modes alone.
+    GENERAL = enum.auto()
+
+
 class Problem(NamedTuple):
     modes: tuple[Modes, ...]  # The linear ones come first. Only they meet the target.
     white: Parts  # The total variance of modes too many and too small to count.
@@ -67,6 +74,7 @@ class Problem(NamedTuple):
     psi_n: Values
     psi_p: Values
     ridge: Values  # λ
+    activation: Activation
 
     @property
     def spectrum(self) -> Spectrum:

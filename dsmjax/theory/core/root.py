@@ -5,13 +5,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from dsmjax.numerics.derivatives import reciprocal
-from dsmjax.numerics.flags import flag, stand_in
+from dsmjax.numerics.flags import flag, flag_curvature, stand_in
 from dsmjax.numerics.solvers.newton import Sides, Unknowns, find_root, implicit
 from dsmjax.results import Status, first_failure, unless
 
 from .conditioning import feature_equation_near_capacity
 from .potential import loads, row_equations
-from .problem import Problem
+from .problem import Activation, Problem
 
 
 def equations(x: Unknowns, p: Problem) -> Sides:
@@ -35,6 +35,8 @@ def solve(p: Problem, status: Array) -> tuple[Unknowns, Problem, Array]:
         # there, but their slope in λ is lost in rounding, so it is NaN rather than noise.
         has_slope = root[-2] > 1e-18
         p = p._replace(ridge=stand_in(has_slope, flag(has_slope, p.ridge), p.ridge))
+    elif p.activation is Activation.LINEAR:  # There ω alone vanishes, and the curvature is lost.
+        p = p._replace(ridge=flag_curvature(root[-1] * p.psi_p > 1e-13 * p.target.mu2, p.ridge))
     return implicit(equations, root, p), p, status
 
 

@@ -21,6 +21,7 @@ from dsmjax.numerics.solvers.box import minimise, spread
 from dsmjax.numerics.tracing import is_traced
 from dsmjax.results import AbstractResult
 from dsmjax.theory.core.finite_size import NODES_BY_DEGREE
+from dsmjax.theory.core.problem import Activation
 from dsmjax.theory.learning_curve import solve_test
 from dsmjax.theory.points import Model, Points
 
@@ -148,7 +149,11 @@ def _assess(
     setting = setting | {name: chosen.pop(name) for name in _NUMBERS if name in chosen}
     if family is not None:  # Any degree may matter to some member of it.
         degrees = dict.fromkeys(NODES_BY_DEGREE if "d" in setting else ())
-        model = model._replace(kernel=standardise(family(chosen)).kernel, degrees=degrees)
+        model = model._replace(
+            kernel=standardise(family(chosen)).kernel,
+            degrees=degrees,
+            activation=Activation.GENERAL,
+        )
     if "eps" not in setting:
         least = _least_error((model, times), setting)
         return _log(least["error"]), (least["error"], least["status"])
