@@ -23,7 +23,7 @@ def against_simulation(d: int) -> None:
     model = dj.HiddenManifold(0.5), "relu"
     at = {"t": 0.1, "psi_n": 4.0, "psi_p": 20.0, "lam": 1e-4}
     tau = np.geomspace(1e-2, 1e5, 100)
-    simulate = functools.partial(dj.simulate, d=d, key=0, seeds=1)
+    simulate = functools.partial(dj.simulate, d=d, key=0, seeds=1, progress=False)
     timings = {
         "training_curve": _time(dj.training_curve, *model, tau=tau, **at),
         f"simulate, d = {d}, one seed": _time(simulate, *model, least=1, tau=tau, **at),

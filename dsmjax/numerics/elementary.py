@@ -1,11 +1,14 @@
 """Cheaper forms of the elementary functions in the solver's inner loop."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+from .derivatives import value_and_sparse_jvp
 
 
 @jax.custom_jvp
@@ -34,6 +37,21 @@ def rough_exp(x: Array) -> Array:
     for _ in range(4):
         growth *= 2 + growth
     return 1 + growth
+
+
+def once_if_constant(function: Callable[[Any, Array], Any]) -> Callable[[Any, Array], Any]:
+    """An elementwise `function(common, x)`, done once if a short vector `x` is constant."""
+
+    @jax.custom_jvp
+    def either(common: Any, x: Array) -> Any:
+        def once() -> Any:
+            return jax.tree.map(lambda y: jnp.broadcast_to(y, x.shape), function(common, x[:1]))
+
+        return jax.lax.cond((x == x[0]).all(), once, lambda: function(common, x))
+
+    rule = functools.partial(value_and_sparse_jvp, lambda arguments: function(*arguments))
+    either.defjvp(rule, symbolic_zeros=True)
+    return lambda common, x: (either if x.ndim == 1 and 1 < len(x) < 512 else function)(common, x)
 
 
 def in_one_pass(values: Sequence[Array]) -> list[Array]:

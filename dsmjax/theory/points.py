@@ -17,6 +17,7 @@ from dsmjax.model.checks import Range, check, sanitise
 from dsmjax.model.data.base import AbstractData, check_data
 from dsmjax.model.data.spectra import Spectrum
 from dsmjax.model.schedule import signal_and_noise
+from dsmjax.numerics.elementary import once_if_constant
 from dsmjax.numerics.flags import flag, stand_in
 from dsmjax.numerics.tracing import is_traced
 from dsmjax.results import Status, first_failure, unless
@@ -133,9 +134,15 @@ def locate(model: Model, numbers: Numbers) -> Points:
         unless(valid, Status.BAD_INPUT),
         unless(computable, Status.OUT_OF_RANGE),
     )
-    a2, h = signal_and_noise(points.pop("t"))
-    v2, s2 = model.kernel.variances(a2, h)
-    return points | {"a2": a2, "h": h, "v2": v2, "s2": s2, "status": status}
+    levels = _noise_levels(model.kernel, points.pop("t"))
+    return points | levels | {"status": status}
+
+
+@once_if_constant  # As t is, in most blocks of a grid.
+def _noise_levels(kernel: Kernel, t: Array) -> Points:
+    a2, h = signal_and_noise(t)
+    v2, s2 = kernel.variances(a2, h)
+    return {"a2": a2, "h": h, "v2": v2, "s2": s2}
 
 
 def as_list(function: Callable[[Points], Any], points: Points) -> Any:

@@ -60,5 +60,6 @@ def _require_same_theory(saved: "xr.Dataset", again: "xr.Dataset") -> None:
     if not (names and all(map(is_same, names))):
         raise ValueError(
             "this result lists no axes, and a rerun does not confirm its values: it may have lost "
-            "m, d or tau, been edited, or used d= before release 0.2; call sweep with the arguments that you mean"
+            "m, d or tau, been edited, or used d= before release 0.2; "
+            "call sweep with the arguments that you mean"
         )
