@@ -25,7 +25,8 @@ class CoreErrors(NamedTuple):
 def pair_errors(fit: Fit, other: Fit, of_mean_fit: Parts, p: Problem) -> CoreErrors:
     """test = Σ_r E_r        train = Σ_r y_r·y′_r·E_r"""
     H, b = overlaps(fit, other, p), [row.of(of_mean_fit) for row in p.rows]
-    beyond, _ = pair_system(*shared(solve_pair_system(b, H, fit, other, p)), H, fit, other, p)
+    kE, Z = shared(solve_pair_system(b, H, fit, other, p))
+    beyond, _ = pair_system(kE, Z, H, fit, other, p)
     E = [b_r + more for b_r, more in zip(b, beyond, strict=True)]
     train = total(y * y2 * E_r for y, y2, E_r in zip(fit.y, other.y, E, strict=True))
     return CoreErrors(total(E), train, total(b), total(beyond))
