@@ -91,8 +91,10 @@ def _best(model: Model, points: Points) -> Results:
     )
     ok, on_bound = status == 0, found.at_low | found.at_high
     root = jnp.where(ok, found.x, 0.0), jnp.where(ok, found.value, 1.0)
-    end = jnp.where(found.at_low, low, high)
-    log_lam, test = implicit(_optimality, root, (model, points, end, ok, ok & ~on_bound))
+    end = jnp.where(ok, jnp.where(found.at_low, low, high), 1.0)
+    # A bad point holds stand-ins. Flagged, its NaN would reach the gradients of the others.
+    unflagged = points | {"status": jnp.zeros_like(points["status"])}
+    log_lam, test = implicit(_optimality, root, (model, unflagged, end, ok, ok & ~on_bound))
     lam = jnp.select([found.at_low, found.at_high], [least, high], jnp.exp(log_lam))
     exact_test = linear_exact_test(model, points)
     score = not_negative(score_error(test, exact_test, points["h"]))
